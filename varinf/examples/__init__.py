@@ -1,0 +1,29 @@
+"""Built-in models: three from the textbooks, and seeded generators."""
+
+from varinf.examples.generators import (
+    complete_edges,
+    grid_edges,
+    ising,
+    ising_grid,
+    potts,
+    potts_grid,
+    random_edges,
+    random_pairwise,
+    tree_edges,
+)
+from varinf.examples.textbook import asia, misconception, student
+
+__all__ = [
+    "asia",
+    "complete_edges",
+    "grid_edges",
+    "ising",
+    "ising_grid",
+    "misconception",
+    "potts",
+    "potts_grid",
+    "random_edges",
+    "random_pairwise",
+    "student",
+    "tree_edges",
+]

@@ -1,0 +1,68 @@
+"""libDAI's factor-graph files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from varinf.arrays import Ints, offsets, ranges
+from varinf.errors import InputError
+from varinf.formats.text import Numbers
+from varinf.graphs.scopes import Scopes, project
+from varinf.graphs.variables import Variables
+from varinf.model import Model
+
+
+def parse_fg(path: Path, text: str) -> Model:
+    """A model from sparse tables, in which the first variable of a scope varies fastest."""
+    numbers = Numbers(path, text)
+    count = numbers.count(0, "the number of factors")
+    numbers.require(1 + 2 * count, f"its {count} factors")
+    heads, arities, listed = np.zeros((3, count), np.int64)
+    at = 1
+    for factor in range(count):
+        heads[factor], arities[factor] = at, (arity := numbers.count(at, "the size of a scope"))
+        at += 1 + 2 * arity
+        listed[factor] = entries = numbers.count(at, "the number of a table's entries")
+        at += 1 + 2 * entries
+    numbers.require(at, "the last table")
+    numbers.finish(at, "the last table")
+
+    variables, scopes = _scopes(numbers, heads, arities)
+    numbers.limit_entries(scopes.log2_sizes(variables.cardinalities), heads)
+    sizes = scopes.sizes(variables.cardinalities)
+    pairs = ranges(heads + 2 + 2 * arities, 2 * listed)[::2]
+    entry = numbers.counts(pairs, "an entry's index")
+    for wrong in np.flatnonzero(entry >= np.repeat(sizes, listed))[:1]:
+        raise numbers.error(pairs[wrong], f"entry {entry[wrong]} lies outside its table")
+    flat_entry = entry + np.repeat(offsets(sizes)[:-1], listed)
+    order = np.argsort(flat_entry, kind="stable")
+    for wrong in order[1:][np.diff(flat_entry[order]) == 0][:1]:
+        raise numbers.error(pairs[wrong], f"entry {entry[wrong]} is given twice")
+    values = np.full(sizes.sum(), -np.inf)
+    values[flat_entry] = numbers.log_entries(pairs + 1)
+
+    backward = Scopes(scopes.members[::-1], arities[::-1]).take(np.arange(count)[::-1])
+    row_major = project(scopes, backward, variables.cardinalities, offsets(sizes)[:-1])
+    return Model.from_flat(variables, scopes, values[row_major])
+
+
+def _scopes(numbers: Numbers, heads: Ints, arities: Ints) -> tuple[Variables, Scopes]:
+    at = ranges(heads + 1 + arities, arities)
+    counts = numbers.counts(at, "a cardinality")
+    labels, first, members = np.unique(
+        numbers.counts(ranges(heads + 1, arities), "a variable's label"),
+        return_index=True,
+        return_inverse=True,
+    )
+    for wrong in np.flatnonzero(counts != counts[first][members])[:1]:
+        variable = members[wrong]
+        cause = f"variable {labels[variable]} has {counts[wrong]} states here"
+        raise numbers.error(at[wrong], f"{cause} and {counts[first[variable]]} earlier")
+    scopes = Scopes(members, arities)
+    for factor in scopes.repeats()[:1]:
+        raise numbers.error(heads[factor] + 1, "this scope lists a variable twice")
+    try:
+        return Variables.numbered(counts[first], tuple(labels.tolist())), scopes
+    except InputError as error:
+        culprit = counts.argmin() if counts.min() < 1 else counts.argmax()
+        raise type(error)(*numbers.error(at[culprit], str(error)).args) from None

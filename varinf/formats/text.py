@@ -1,0 +1,130 @@
+"""A model file as text and as numbers, with errors that name the file and the line."""
+
+import gzip
+import re
+import zlib
+from decimal import Decimal
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from varinf.arrays import Floats, Ints, log
+from varinf.errors import InputError, TooLargeError
+
+MAX_BYTES = 2**29
+"""The most that a file may hold, or unpack to."""
+MAX_ENTRIES = 2**28
+"""The most table entries that a model file may declare."""
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,15})?", re.ASCII)
+_EXTREME_EXPONENT = re.compile(r"[eE][+-]?0*[1-9]\d\d")
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, unpacked if its name ends in .gz, with Unix line ends."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        if (_unpacked_size(path) if opener is gzip.open else path.stat().st_size) > MAX_BYTES:
+            raise TooLargeError(f"{path}: the file holds more than the limit of {MAX_BYTES} bytes")
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _unpacked_size(path: Path) -> int:
+    """Counted without keeping the bytes, and only until the limit is passed."""
+    with gzip.open(path) as file:
+        return file.seek(MAX_BYTES + 1)
+
+
+def error_at(path: Path, text: str, position: int, cause: str) -> InputError:
+    """The error for a fault at this character of the file."""
+    return InputError(f"{path}, line {text.count(chr(10), 0, position) + 1}: {cause}")
+
+
+class Numbers:
+    """A file of whitespace-separated numbers with # comments, addressed by their count."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.text = re.sub(r"#.*", "", text)
+
+    @cached_property
+    def values(self) -> Floats:
+        """Every number in the file."""
+        if not self.text.strip():
+            return np.zeros(0)
+        try:
+            return np.fromstring(self.text, sep=" ")
+        except ValueError:
+            for word in re.finditer(r"\S+", self.text, re.ASCII):
+                if not NUMBER.fullmatch(word[0]):
+                    cause = f"expected a number, found {word[0][:40]!r}"
+                    raise error_at(self.path, self.text, word.start(), cause) from None
+            raise InputError(f"{self.path}: expected numbers separated by spaces") from None
+
+    def error(self, index: int, cause: str) -> InputError:
+        """The error for a fault at the number with this index, or at the end of the file."""
+        word = next(islice(re.finditer(r"\S+", self.text), int(index), None), None)
+        position = word.start() if word else len(self.text.rstrip())
+        return error_at(self.path, self.text, position, cause)
+
+    def require(self, end: float, what: str) -> None:
+        """Refuse a file with fewer than `end` numbers."""
+        if end > len(self.values):
+            raise self.error(len(self.values), f"the file ends before the end of {what}")
+
+    def finish(self, end: int, what: str) -> None:
+        """Refuse a file with more than `end` numbers."""
+        if end < len(self.values):
+            raise self.error(end, f"unexpected numbers after {what}")
+
+    def count(self, index: int, what: str) -> int:
+        """The whole number at this index."""
+        self.require(index + 1, what)
+        value = self.values.item(index)
+        if not (0 <= value < 2**53 and value.is_integer()):
+            raise self.error(index, f"{what} must be a whole number, 0 or more, not {value:g}")
+        return int(value)
+
+    def counts(self, indices: Ints, what: str) -> Ints:
+        """The whole numbers at these indices."""
+        values = self.values[indices]
+        for index in indices[~((values >= 0) & (values < 2**53) & (values == np.floor(values)))]:
+            self.count(index, what)
+        return values.astype(np.int64)
+
+    def log_entries(self, indices: Ints) -> Floats:
+        """The logs of the table entries at these indices, even of those beyond float64's range."""
+        values = self.values[indices]
+        with np.errstate(invalid="ignore"):
+            logs = log(values)
+        doubtful = np.flatnonzero((np.abs(values) < 1e-300) | (values == np.inf))
+        if len(doubtful) and _EXTREME_EXPONENT.search(self.text):
+            words = self.text.split()
+            for entry in doubtful:
+                if NUMBER.fullmatch(word := words[indices[entry]]):
+                    logs[entry] = precise_log(word)
+        for entry in np.flatnonzero(~(logs < np.inf))[:1]:
+            cause = f"a table entry must be finite and not negative, not {values[entry]:g}"
+            raise self.error(indices[entry], cause)
+        return logs
+
+    def limit_entries(self, log2_sizes: Floats, indices: Ints) -> None:
+        """Refuse tables, declared at these indices, that together pass the limit."""
+        totals = np.cumsum(np.exp2(np.minimum(log2_sizes, 100)))
+        for index in indices[totals > MAX_ENTRIES + 0.5][:1]:
+            cause = f"the tables have more entries than the limit of {MAX_ENTRIES}"
+            raise TooLargeError(*self.error(index, cause).args)
+
+
+def precise_log(word: str) -> float:
+    """The log of a number as it is written, however small; NaN if it is negative."""
+    number = Decimal(word)
+    return np.nan if number < 0 else float(number.ln())

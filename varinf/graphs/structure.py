@@ -1,0 +1,69 @@
+"""Everything about a model but its numbers."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from varinf.arrays import Bools, Ints, ranges
+from varinf.graphs.scopes import Scopes
+from varinf.graphs.variables import Variables
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """Variables, factor scopes and hard evidence. Compared by content, as `jit` needs.
+
+    `scopes` is in storage order, where tables of one shape are adjacent; the factor that was given
+    i-th is stored `positions[i]`-th. `observed` holds each variable's observed state, or -1.
+    """
+
+    variables: Variables
+    scopes: Scopes
+    positions: Ints
+    observed: Ints
+
+    @cached_property
+    def cardinalities(self) -> Ints:
+        """How many states the evidence leaves each variable."""
+        return np.where(self.observed < 0, self.variables.cardinalities, 1)
+
+    @cached_property
+    def free(self) -> Bools:
+        """Which variables are left to infer: those with more than one state."""
+        return self.cardinalities > 1
+
+    @cached_property
+    def free_scopes(self) -> Scopes:
+        """The factors' scopes over the free variables."""
+        return self.scopes.within(self.free)
+
+    @cached_property
+    def allowed(self) -> Bools:
+        """Over the states of all variables, which ones the evidence allows."""
+        counts = self.variables.cardinalities
+        observed = np.repeat(self.observed, counts)
+        return (observed < 0) | (observed == ranges(0, counts))
+
+    @cached_property
+    def _digest(self) -> bytes:
+        digest = hashlib.sha1(repr((self.variables.names, self.variables.labels)).encode())
+        scopes, counts = self.scopes, self.variables.cardinalities
+        for array in (counts, self.observed, scopes.arities, self.positions, scopes.members):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.digest()
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Structure) and self._digest == other._digest)
+
+
+class Structured(Protocol):
+    """A model, as the graph routines see it."""
+
+    @property
+    def structure(self) -> Structure: ...
