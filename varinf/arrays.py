@@ -70,17 +70,25 @@ def ranges(starts: Ints | int, sizes: Ints) -> Ints:
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], sizes)
 
 
+def scatter_add(index: Ints, values: Array, size: int) -> Array:
+    """A vector of `size` entries, each the sum of the values whose index names it."""
+    if is_jax(values):
+        return namespace(values).zeros(size, values.dtype).at[index].add(values)
+    return np.bincount(index, values, size).astype(float, copy=False)
+
+
 def run_max(values: Floats, sizes: Ints) -> Floats:
     """The largest value of each consecutive run along the first axis."""
-    return np.maximum.reduceat(values, offsets(sizes)[:-1]) if len(sizes) else values[:0]
+    return _reduce_runs(np.maximum, values, sizes)
 
 
 def run_sum(values: Floats, sizes: Ints) -> Floats:
     """The sum of each consecutive, non-empty run along the first axis."""
-    return np.add.reduceat(values, offsets(sizes)[:-1]) if len(sizes) else values[:0]
+    return _reduce_runs(np.add, values, sizes)
 
 
-def run_softmax(logs: Floats, sizes: Ints) -> Floats:
-    """Each consecutive run of logs as a distribution. A run of zeros stays zero."""
-    weights = np.exp(logs - np.repeat(finite_or_zero(run_max(logs, sizes)), sizes, axis=0))
-    return weights / np.repeat(np.maximum(run_sum(weights, sizes), 1.0), sizes, axis=0)
+def _reduce_runs(operation: np.ufunc, values: Floats, sizes: Ints) -> Floats:
+    starts = offsets(sizes)[:-1]
+    if values[:1].size > 64:  # Long rows, over which `reduceat` is slow.
+        return np.stack([operation.reduce(run) for run in np.split(values, starts[1:])])
+    return operation.reduceat(values, starts) if len(sizes) else values[:0]

@@ -1,7 +1,7 @@
 """The model: P̃(x) = Π φ(x), held as log tables, with its evidence."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -101,14 +101,19 @@ class Model:
         hard, soft = self.resolve(evidence)
         observed = self.structure.observed.copy()
         observed[list(hard)] = list(hard.values())
-        structure, added = self.structure, len(self.structure.scopes) + np.arange(len(soft))
-        structure = Structure(
-            structure.variables,
-            structure.scopes + Scopes.of([v] for v in soft) if soft else structure.scopes,
-            np.concatenate([structure.positions, added]),
-            observed,
-        )
-        return _assemble(structure, [*self.tables, *(table[None] for table in soft.values())])
+        model = _assemble(replace(self.structure, observed=observed), self.tables)
+        if not soft:
+            return model
+        likelihoods = namespace(*soft.values()).concatenate(list(soft.values()))
+        return model.times(Scopes.of([variable] for variable in soft), likelihoods)
+
+    def times(self, scopes: Scopes, log_values: Array) -> "Model":
+        """This model with further factors, given as to `from_flat`."""
+        ours = self.structure
+        more = Model.from_flat(ours.variables, scopes, log_values)
+        positions = np.concatenate([ours.positions, len(ours.scopes) + more.structure.positions])
+        structure = replace(ours, scopes=ours.scopes + more.structure.scopes, positions=positions)
+        return _assemble(structure, self.tables + more.tables)
 
     def resolve(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
         """Evidence by variable index: the observed states, and the log likelihoods."""
@@ -154,11 +159,10 @@ class Model:
 
     def flat(self) -> Array:
         """All log tables end to end, in the order of `structure.scopes`."""
-        xp = namespace(*self.tables)
-        flat = xp.concatenate([t.ravel() for t in self.tables]) if self.tables else np.zeros(0)
+        flat = _end_to_end(self.tables)
         if len(flat) != self.structure.scopes.sizes(self.structure.variables.cardinalities).sum():
             raise InputError("the model's tables do not fit its scopes; use vmap for a batch")
-        return flat if is_jax(flat) else flat.astype(float, copy=False)
+        return flat
 
     def host_flat(self) -> Floats:
         """`flat` as float64 NumPy, for the routines that must look at the numbers."""
@@ -193,8 +197,14 @@ def _from_factors(variables: Variables, factors: Iterable[tuple[Sequence[Name], 
         shape = tuple(variables.cardinalities[list(scopes[-1])].tolist())
         if tables[-1].shape != shape:
             raise InputError(f"the table over {names} has shape {tables[-1].shape}, not {shape}")
-    flat = namespace(*tables).concatenate([t.ravel() for t in tables]) if tables else np.zeros(0)
-    return Model.from_flat(variables, Scopes.of(scopes), flat)
+    return Model.from_flat(variables, Scopes.of(scopes), _end_to_end(tables))
+
+
+def _end_to_end(tables: Sequence[Array]) -> Array:
+    """One flat vector: NumPy float64, unless some tables are JAX arrays, whose dtype it takes."""
+    xp = namespace(*tables)
+    dtype = xp.result_type(*filter(is_jax, tables), float)
+    return xp.concatenate([np.zeros(0), *(table.ravel() for table in tables)], dtype=dtype)
 
 
 def _floats(table: Array, what: str) -> Array:

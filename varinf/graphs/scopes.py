@@ -79,6 +79,11 @@ class Scopes:
             return self
         return Scopes(self.members[stays], np.bincount(self.owners[stays], minlength=len(self)))
 
+    def sorted(self) -> "Scopes":
+        """Each scope with its variables in increasing order."""
+        base = self.members.max(initial=0) + 1
+        return Scopes(np.sort(self.owners * base + self.members) % base, self.arities)
+
     def log2_sizes(self, cardinalities: Ints) -> np.ndarray:
         """The log of each table's size, which cannot overflow as `sizes` can."""
         return np.bincount(self.owners, np.log2(cardinalities)[self.members], len(self))
@@ -108,9 +113,8 @@ class Scopes:
 
     def repeats(self) -> Ints:
         """The scopes that list a variable twice."""
-        base = self.members.max(initial=0) + 1
-        keys = np.sort(self.owners * base + self.members)
-        return keys[1:][keys[1:] == keys[:-1]] // base
+        owners = self.owners
+        return owners[1:][(np.diff(self.sorted().members) == 0) & (np.diff(owners) == 0)]
 
     def kinds(self) -> Ints:
         """A number for each scope, 0 upward by first appearance, shared by equal scopes."""

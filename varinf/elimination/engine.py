@@ -1,0 +1,260 @@
+"""Exact inference on a list of tables: plan once, then run on any numbers."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial, reduce
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, run_max, run_sum
+from varinf.elimination import budget
+from varinf.elimination.arithmetic import (
+    Arithmetic,
+    Jets,
+    Logs,
+    Maxima,
+    RangeError,
+    Scaled,
+    Table,
+    subset_pairs,
+)
+from varinf.elimination.contraction import ContractionTree
+from varinf.elimination.plan import Plan
+from varinf.errors import TooLargeError
+from varinf.graphs.orders import MAX_WIDTH, Order
+from varinf.graphs.scopes import Scopes, kept_entries
+from varinf.memory import allowance, format_bytes
+from varinf.progress import Progress, no_progress
+
+T = TypeVar("T")
+
+# Rows are batched until a pass touches about this many entries, which keeps it in cache.
+_BATCH_ENTRIES = 2**21
+# No plan is made for cliques with more entries than this: none could be run.
+_HOPELESS_ENTRIES = 2.0**48
+
+
+class Limits(NamedTuple):
+    """Bytes (None: a safe share of what is free) and estimated seconds that a run may take."""
+
+    memory: float | None
+    seconds: float
+
+
+class _Case(NamedTuple):
+    """Tables to contract; `entries` says which of the whole problem's they are, unless all."""
+
+    plan: Plan
+    logs: Floats
+    entries: Ints | None
+    progress: Progress
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """Contracts tables over `leaves` along `order`.
+
+    With `rows` above 1, every leaf but the first `shared` has a last axis that runs over that many
+    independent problems.
+    """
+
+    leaves: Scopes
+    counts: Ints
+    order: Order
+    rows: int = 1
+    shared: int = 0
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The entries of each leaf that is not shared, for one row."""
+        return self.leaves.sizes(self.counts)[self.shared :]
+
+    @cached_property
+    def _padding(self) -> Ints:
+        """The variables in just one leaf. Each gets a table of ones to be summed against."""
+        return np.flatnonzero(np.bincount(self.leaves.members, minlength=len(self.counts)) == 1)
+
+    @cached_property
+    def _scopes(self) -> list[tuple[int, ...]]:
+        scopes, row = list(self.leaves), (len(self.counts),) if self.rows > 1 else ()
+        scopes[self.shared :] = [scope + row for scope in scopes[self.shared :]]
+        return scopes + [(variable,) for variable in self._padding.tolist()]
+
+    @cached_property
+    def _plain(self) -> budget.Budget:
+        counts, row = [*self.counts.tolist(), self.rows], [len(self.counts)] * (self.rows > 1)
+        tree = ContractionTree(self._scopes, counts, self.order.variables, row)
+        tree.refine()
+        return budget.plain(tree)
+
+    @cached_property
+    def _plain_plan(self) -> Plan:
+        return Plan(self._plain.tree, self._scopes)
+
+    @property
+    def memory(self) -> float:
+        """The bytes needed with nothing recomputed or conditioned on."""
+        hopeless = self.order.entries > _HOPELESS_ENTRIES
+        return 8 * self.order.entries if hopeless else self._plain.memory
+
+    def fit(self, limits: Limits, copies: int = 1) -> budget.Budget:
+        """A way to run within the limits, holding `copies` of every table."""
+        allowed, found = allowance(limits.memory), None
+        if self.order.entries <= _HOPELESS_ENTRIES:
+            if copies * self._plain.memory <= allowed and self._plain.seconds <= limits.seconds:
+                return self._plain
+            found = budget.fit(self._plain, allowed / copies, limits.seconds)
+        if found is not None:
+            return found
+        if self.order.width >= MAX_WIDTH:
+            need = f"the width is {MAX_WIDTH} or more"
+        else:
+            need = f"width {self.order.width} needs {format_bytes(copies * self.memory)} of memory"
+        raise TooLargeError(
+            f"exact inference is out of reach: {need}, and no way was found to run within "
+            f"{format_bytes(allowed)} and about {limits.seconds:g} s; `bounds` gives an interval"
+        )
+
+    def batched(self, rows: int, limits: Limits, leaves: Scopes | None = None) -> "Engine":
+        """The engine for as many of `rows` at a time as pays. Only `leaves` vary, if given."""
+        room = min(8 * _BATCH_ENTRIES, allowance(limits.memory) / 4)
+        per_row = 8 * (self.order.entries + self.sizes.sum())
+        rows = math.ceil(rows / math.ceil(rows / max(room // per_row, 1)))
+        if leaves is not None:
+            return Engine(self.leaves + leaves, self.counts, self.order, rows, len(self.leaves))
+        return self if rows == 1 else _with_rows(self, rows)
+
+    def _cases(self, limits: Limits, logs: Floats, progress: Progress) -> Iterator[_Case]:
+        """The problem for each joint state of the conditioned variables; `logs` is `[part, entry]`."""
+        way = self.fit(limits, len(logs))
+        plan = self._plain_plan if way is self._plain else Plan(way.tree, self._scopes, way.cuts)
+        ones = np.full((len(logs), self.counts[self._padding].sum()), -np.inf)
+        ones[0] = 0
+        logs = np.concatenate([logs, ones], axis=1)
+        if not way.conditioned:
+            yield _Case(plan, logs, None, progress)
+            return
+        counts, scopes = np.append(self.counts, self.rows), Scopes.of(self._scopes)
+        starts = offsets(counts)
+        states = [range(starts[variable], starts[variable + 1]) for variable in way.conditioned]
+        share = 1 / math.prod(map(len, states))
+        for case in itertools.product(*states):
+            kept = np.repeat(np.array(way.tree.counts) == counts, counts)
+            kept[list(case)] = True
+            entries = kept_entries(scopes, counts, kept)
+            yield _Case(plan, logs[:, entries], entries, lambda done: progress(done * share))
+
+    def calibrate(
+        self,
+        logs: Floats,
+        limits: Limits,
+        progress: Progress = no_progress,
+        directions: Sequence[Floats] = (),
+    ) -> tuple[Floats, Floats]:
+        """ln Z `[row]` and the beliefs `[entry, row]` of the leaves that are not shared.
+
+        With `directions`, the beliefs' mixed derivative along them comes in their place.
+        """
+        start = len(logs) - self.sizes.sum() * self.rows
+        jets = _jets(logs, directions, self.sizes * self.rows)
+        log_z, moments = np.full(self.rows, -np.inf), np.zeros((len(jets), self.sizes.sum(), self.rows))
+        for case in self._cases(limits, jets, progress):
+            run = partial(self._moments, case)
+            case_z, entries, found = run(Jets(len(directions))) if directions else _safely(run)
+            if case.entries is None:
+                return case_z, _cumulant(found, self.sizes)
+            shift = finite_or_zero(merged := np.logaddexp(log_z, case_z))
+            moments *= np.exp(log_z - shift)
+            own = (case.entries[entries][:: self.rows] - start) // self.rows
+            moments[:, own] += found * np.exp(case_z - shift)
+            log_z = merged
+        return log_z, _cumulant(moments, self.sizes)
+
+    def _moments(self, case: _Case, arithmetic: Arithmetic) -> tuple[Floats, slice, Floats]:
+        """Both passes: ln Z, and table × message ÷ Z for each part of each entry of our leaves."""
+        plan, parts, ours = case.plan, len(case.logs), slice(self.shared, len(self.leaves))
+        tables = plan.upward(arithmetic, case.logs, case.progress)
+        log_z = _log_root(arithmetic, tables[plan.root])[: self.rows]
+        arrays = [table[0] for table in plan.downward(arithmetic, tables, case.progress)[ours]]
+        messages = arithmetic.flat_logs(arrays).reshape(parts, -1, self.rows)
+        bounds, sizes = offsets(plan.sizes), plan.sizes[ours] // self.rows
+        entries = slice(bounds[ours.start], bounds[ours.stop])
+        logs = case.logs[:, entries].reshape(messages.shape)
+        for whole in reversed(range(parts)):
+            terms = (logs[first] + messages[second] for first, second in subset_pairs(whole))
+            messages[whole] = reduce(np.logaddexp, terms)
+        messages -= np.repeat(finite_or_zero(run_max(messages[0], sizes)), sizes, axis=0)
+        weights = np.exp(messages, out=messages)
+        weights /= np.repeat(np.maximum(run_sum(weights[0], sizes), 1.0), sizes, axis=0)
+        return log_z, entries, weights
+
+    def choose(
+        self, logs: Floats, limits: Limits, count: int, rng: np.random.Generator | None
+    ) -> Ints:
+        """The entry that each leaf takes, `[leaf, count]`, in samples or, with no `rng`, the mode."""
+        best, chosen = -np.inf, np.zeros((len(self.leaves), count), np.int64)
+        for case in self._cases(limits, logs[None], no_progress):
+            run = partial(self._choose, case, count, rng)
+            weight, entries = run(Maxima()) if rng is None else _safely(run)
+            if weight == -np.inf:
+                continue
+            if rng is None:
+                taken, best = np.full(count, weight > best), max(best, weight)
+            else:
+                best = np.logaddexp(best, weight)
+                taken = rng.random(count) <= np.exp(weight - best)
+            chosen[:, taken] = (entries if case.entries is None else case.entries[entries])[:, taken]
+        return chosen
+
+    def _choose(
+        self, case: _Case, count: int, rng: np.random.Generator | None, arithmetic: Arithmetic
+    ) -> tuple[float, Ints]:
+        plan = case.plan
+        tables = plan.upward(arithmetic, case.logs, case.progress)
+        weight = _log_root(arithmetic, tables[plan.root]).item()
+        entries = plan.choose(arithmetic, tables, count, rng) + offsets(plan.sizes)[:-1, None]
+        return weight, entries[: len(self.leaves)]
+
+
+@lru_cache(maxsize=4)
+def _with_rows(engine: Engine, rows: int) -> Engine:
+    return Engine(engine.leaves, engine.counts, engine.order, rows)
+
+
+def _safely(run: Callable[[Arithmetic], T]) -> T:
+    """Run on plain numbers if their range allows, and otherwise on logs."""
+    with contextlib.suppress(RangeError):
+        return run(Scaled())
+    return run(Logs())
+
+
+def _log_root(arithmetic: Arithmetic, root: Table) -> Floats:
+    return arithmetic.flat_logs([root[0]]).ravel() + arithmetic.log_scale(root)
+
+
+def _jets(logs: Floats, directions: Sequence[Floats], sizes: Ints) -> Floats:
+    """The logs of exp(θ) Π t over each subset of the directions t.
+
+    A constant added to one leaf's direction changes no belief, so each is made non-negative.
+    """
+    parts = [logs]
+    for direction in directions:
+        step = np.where(logs == -np.inf, 0.0, direction)
+        step = log(step + np.repeat(run_max(-step, sizes), sizes))
+        parts += [part + step for part in parts]
+    return np.stack(parts) if directions else logs[None]
+
+
+def _cumulant(moments: Floats, sizes: Ints) -> Floats:
+    """The last part of the quotient of each leaf's jet by its own sum."""
+    if len(moments) > 1:
+        totals = [np.repeat(run_sum(part, sizes), sizes, axis=0) for part in moments]
+        for whole in range(1, len(moments)):
+            for known, rest in subset_pairs(whole):
+                if rest:
+                    moments[whole] -= moments[known] * totals[rest]
+    return moments[-1]

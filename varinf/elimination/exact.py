@@ -1,0 +1,261 @@
+"""Exact inference, and the questions that a calibrated model answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from varinf.arrays import Array, Ints, is_traced, namespace, offsets, ranges, register_pytree, scatter_add
+from varinf.elimination.engine import Limits
+from varinf.elimination.problem import Problem
+from varinf.errors import ImpossibleError, InputError
+from varinf.graphs.clusters import ClusterGraph
+from varinf.graphs.scopes import Scopes, kept_entries
+from varinf.graphs.trees import OrderChoice, clique_tree, elimination_order
+from varinf.graphs.variables import Name
+from varinf.memory import require
+from varinf.model import Evidence, Model
+from varinf.progress import progress_bar
+from varinf.results import Kind, Marginals, Tables
+
+MAX_SECONDS = 600.0
+# Tables and index maps for each entry of a belief that is asked for whole.
+_BYTES_PER_BELIEF_ENTRY = 160
+
+
+class Cost(NamedTuple):
+    """What `exact` would take: the order's width, its cliques' entries, and bytes of memory."""
+
+    width: int
+    clique_entries: float
+    memory: float
+
+
+class Assignment(NamedTuple):
+    """A state for every variable, and the log of its probability given the evidence."""
+
+    states: dict[Name, Name]
+    log_probability: float
+
+
+def exact_cost(model: Model, order: OrderChoice = "search") -> Cost:
+    """What `exact` would take, found without allocating a table."""
+    engine = Problem.of(model, order, Limits(None, MAX_SECONDS)).engine
+    return Cost(engine.order.width, engine.order.entries, engine.memory)
+
+
+def exact(
+    model: Model,
+    order: OrderChoice = "search",
+    *,
+    memory: float | None = None,
+    max_seconds: float = MAX_SECONDS,
+    progress: bool = False,
+) -> "Exact":
+    """Calibrate a model: one pass up a contraction tree for ln Z, and one down for the beliefs.
+
+    Works under `jit`, `vmap`, `grad` and `hessian` with respect to the model's tables.
+
+    Args:
+        model: the model, with its evidence.
+        order: `"search"`, `"min-fill"`, `"weighted-min-fill"`, `"min-degree"`, or a list of names.
+        memory: the bytes that tables may take; by default 70% of what is free. Past it, tables are
+            recomputed and variables conditioned on.
+        max_seconds: refuse a job that is estimated to take longer.
+        progress: show a bar on standard error if the job is long.
+
+    Raises:
+        TooLargeError: before allocating, with the width and the memory needed.
+
+    >>> from varinf.examples import asia
+    >>> exact(asia().observe({"xray": "yes"})).marginals["lung"].round(4)
+    array([0.4887, 0.5113])
+    """
+    problem = Problem.of(model, order, Limits(memory, max_seconds))
+    return _calibrated(model, problem, problem.network.tables(model.flat()), progress)
+
+
+def _calibrated(model: Model, problem: Problem, logs: Array, shown: bool = False) -> "Exact":
+    with progress_bar(shown, "exact inference") as progress:
+        log_z, beliefs = problem.calibrate(logs, progress)
+    return Exact(model, log_z, problem.network.marginals(beliefs), logs, beliefs, problem)
+
+
+@dataclass(frozen=True, eq=False)
+class Exact:
+    """A calibrated model. `log_z` is ln Z given the evidence: in a Bayesian network, ln P(evidence).
+
+    If the evidence is impossible, `log_z` is -inf and any probability raises `ImpossibleError`;
+    under a JAX transformation, where nothing can be raised, the probabilities are all zero.
+    """
+
+    model: Model
+    log_z: Array
+    _marginals: Array = field(repr=False)
+    _logs: Array = field(repr=False)
+    _beliefs: Array = field(repr=False)
+    _problem: Problem = field(repr=False)
+
+    kind = Kind.EXACT
+
+    @property
+    def possible(self) -> Array:
+        """Whether Z > 0."""
+        return self.log_z > -np.inf
+
+    @property
+    def width(self) -> int:
+        """The width of the order used, once impossible states were removed."""
+        return self._problem.engine.order.width
+
+    @property
+    def memory(self) -> float:
+        """The bytes needed with nothing recomputed or conditioned on."""
+        return self._problem.engine.memory
+
+    @property
+    def marginals(self) -> Marginals:
+        """Each variable's distribution, by name."""
+        self._require_possible()
+        return Marginals(self.model.structure, self._marginals)
+
+    @cached_property
+    def _tree_order(self) -> list[Name]:
+        return elimination_order(self.model, self._problem.order)
+
+    @cached_property
+    def tree(self) -> ClusterGraph:
+        """The minimal clique tree over the unobserved variables."""
+        return clique_tree(self.model, self._tree_order)
+
+    @cached_property
+    def _tree_beliefs(self) -> tuple[Tables, Tables]:
+        cliques, sepsets = self.tree.scopes(structure := self.model.structure)
+        both = self._beliefs_over(cliques + sepsets, self._tree_order)
+        return (
+            Tables(structure, cliques, both.starts[: len(cliques)], both.flat),
+            Tables(structure, sepsets, both.starts[len(cliques) :], both.flat),
+        )
+
+    @property
+    def clique_beliefs(self) -> Tables:
+        """β_i = P(C_i) for each clique of `tree`. Built on first use."""
+        return self._tree_beliefs[0]
+
+    @property
+    def sepset_beliefs(self) -> Tables:
+        """μ_ij = P(S_ij) for each edge of `tree`. Built on first use."""
+        return self._tree_beliefs[1]
+
+    @property
+    def entropy(self) -> Array:
+        """H(P) = ln Z − E_P[ln P̃], in nats."""
+        self._require_possible()
+        return self.log_z - _expectation(self._beliefs, self._logs)
+
+    def observe(self, evidence: Evidence) -> "Exact":
+        """The result given further evidence, hard or soft, by the same plan."""
+        model, problem = self.model.observe(evidence), self._problem
+        hard, soft = self.model.resolve(evidence)
+        if (self.model.structure.observed[list(hard)] >= 0).any():  # Not further, but other.
+            limits = problem.limits
+            return exact(model, problem.order, memory=limits.memory, max_seconds=limits.seconds)
+        logs = self._logs + problem.network.state_tables(
+            np.where(model.structure.allowed, 0.0, -np.inf).astype(self._logs.dtype)
+        )
+        if soft:
+            variables, xp = model.structure.variables, namespace(*soft.values())
+            states = ranges(variables.offsets[list(soft)], variables.cardinalities[list(soft)])
+            weights = scatter_add(states, xp.concatenate(list(soft.values())), variables.offsets[-1])
+            logs = logs + problem.network.state_tables(weights)
+        return _calibrated(model, problem, logs)
+
+    def joint(self, variables: Sequence[Name]) -> Array:
+        """The joint distribution of any variables, with an axis for each in the order given."""
+        scope = self.model.structure.variables.indices(variables)
+        return self._beliefs_over(Scopes.of([scope]), self._problem.order)[0]
+
+    def most_probable(self) -> Assignment:
+        """The most probable assignment of all variables; one of them, if several tie."""
+        entries, variables = self._choose(1, None), self.model.structure.variables
+        states = self._problem.network.states(entries)[:, 0].tolist()
+        return Assignment(
+            {variables.names[v]: variables.states(v)[state] for v, state in enumerate(states)},
+            float(np.asarray(self._logs, float)[entries].sum() - self.log_z),
+        )
+
+    def sample(self, count: int, *, seed: int | np.random.Generator = 0) -> Ints:
+        """Independent exact samples: state indices `[count, variable]`."""
+        if count < 0:
+            raise InputError(f"the number of samples cannot be negative: {count}")
+        tables = len(self._problem.network.leaves) + len(self.model.variables)
+        require(48 * count * tables, f"drawing {count} samples", self._problem.limits.memory)
+        return self._problem.network.states(self._choose(count, np.random.default_rng(seed))).T
+
+    def kl_from(self, q: Model | Mapping[Any, Array]) -> Array:
+        """KL(Q‖P) = ln Z − E_Q[ln P̃] − H(Q).
+
+        Q is a tractable model over the same variables, or independent marginals by name. It is
+        conditioned on P's hard evidence.
+        """
+        self._require_possible()
+        structure = self.model.structure
+        if not isinstance(q, Model):
+            states = {name: self.model.states(name) for name in self.model.variables}
+            q = Model.from_potentials(states, [([name], table) for name, table in q.items()])
+        ours = structure.variables
+        theirs = np.array(q.structure.variables.indices(ours.names), np.int64)
+        if len(q.variables) != len(ours) or any(
+            tuple(q.states(name)) != tuple(self.model.states(name)) for name in ours.names
+        ):
+            raise InputError("Q must have the variables and states of P")
+        if any(self.model.evidence.get(name) != state for name, state in q.evidence.items()):
+            raise InputError("Q may observe only what P observes; give a certain state as a table")
+        scopes = Scopes(theirs[structure.scopes.members], structure.scopes.arities)
+        result, beliefs = self._with_beliefs(q.observe(self.model.evidence), scopes, "search")
+        allowed = kept_entries(structure.scopes, ours.cardinalities, structure.allowed)
+        return self.log_z - _expectation(beliefs.flat, self.model.flat()[allowed]) - result.entropy
+
+    def _beliefs_over(self, scopes: Scopes, order: OrderChoice) -> Tables:
+        return self._with_beliefs(self.model, scopes, order)[1]
+
+    def _with_beliefs(self, model: Model, scopes: Scopes, order: OrderChoice) -> tuple["Exact", Tables]:
+        """Calibrate with a table of ones on each scope, whose belief is that scope's marginal."""
+        self._require_possible()
+        structure, limits = model.structure, self._problem.limits
+        free = scopes.within(structure.free)
+        entries = np.exp2(free.log2_sizes(structure.cardinalities)).sum()
+        require(_BYTES_PER_BELIEF_ENTRY * entries, "holding these beliefs", limits.memory)
+        sizes = free.sizes(structure.cardinalities)
+        wider = model.times(free, np.zeros(sizes.sum()))
+        result = exact(wider, order, memory=limits.memory, max_seconds=limits.seconds)
+        result._require_possible()
+        stored = wider.structure.positions[len(structure.scopes) :]
+        starts = offsets(wider.structure.scopes.sizes(structure.variables.cardinalities))[stored]
+        flat = result._problem.network.factor_marginals(result._beliefs)[ranges(starts, sizes)]
+        return result, Tables(structure, scopes, offsets(sizes)[:-1], flat)
+
+    def _choose(self, count: int, rng: np.random.Generator | None) -> Ints:
+        if is_traced(self._logs):
+            raise InputError("assignments and samples cannot be drawn under jit or grad")
+        self._require_possible()
+        problem = self._problem
+        return problem.engine.choose(np.asarray(self._logs, float), problem.limits, count, rng)
+
+    def _require_possible(self) -> None:
+        if not is_traced(self.log_z) and np.ndim(self.log_z) == 0 and not self.possible:
+            raise ImpossibleError("the evidence is impossible: every assignment has weight zero")
+
+
+def _expectation(beliefs: Array, logs: Array) -> Array:
+    xp = namespace(beliefs, logs)
+    return xp.sum(beliefs * xp.where(beliefs == 0, 0, logs), axis=-1)
+
+
+register_pytree(
+    Exact,
+    lambda e: ((e.model, e.log_z, e._marginals, e._logs, e._beliefs), e._problem),
+    lambda problem, leaves: Exact(*leaves, problem),
+)

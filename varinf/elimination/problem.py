@@ -1,0 +1,56 @@
+"""A model made ready for exact inference: its network, its order and its engine."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+import numpy as np
+
+from varinf.arrays import Array, is_jax, is_traced
+from varinf.elimination.engine import Engine, Limits
+from varinf.elimination.network import Network, possible_states
+from varinf.graphs.orders import moralize
+from varinf.graphs.trees import OrderChoice, choose_order
+from varinf.model import Model
+from varinf.progress import Progress, no_progress
+
+_REMEMBERED = 4
+_engines: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What depends on a model's structure and zeros, and not on its other numbers."""
+
+    network: Network
+    engine: Engine
+    order: OrderChoice
+    limits: Limits
+
+    @classmethod
+    def of(cls, model: Model, order: OrderChoice, limits: Limits) -> "Problem":
+        """Plan for a model. The last few plans are remembered, by the network that they are for."""
+        structure = model.structure
+        traced = any(map(is_traced, model.tables))
+        kept = structure.allowed if traced else possible_states(structure, model.host_flat())
+        network = Network(structure, kept)
+        leaves, counts = network.leaves, network.counts
+        choice = order if isinstance(order, str) else structure.variables.indices(order)
+        key = (leaves.members.tobytes(), leaves.arities.tobytes(), counts.tobytes(), choice)
+        if (engine := _engines.pop(key, None)) is None:
+            graph = moralize(leaves, network.free.tolist())
+            engine = Engine(leaves, counts, choose_order(graph, counts, structure.variables, order))
+        _engines[key] = engine
+        if len(_engines) > _REMEMBERED:
+            _engines.popitem(last=False)
+        return cls(network, engine, order, limits)
+
+    def calibrate(self, logs: Array, progress: Progress = no_progress) -> tuple[Array, Array]:
+        """ln Z and the leaves' beliefs, in the kind of array that `logs` is."""
+        if is_jax(logs):
+            from varinf.elimination.tracing import calibrate
+
+            self.engine.fit(self.limits)  # Refuse now, not from inside a compiled program.
+            log_z, beliefs = calibrate(self.engine, self.limits, logs)
+            return log_z, beliefs
+        log_z, beliefs = self.engine.calibrate(logs, self.limits, progress)
+        return np.float64(log_z[0]), beliefs[:, 0]
