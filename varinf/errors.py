@@ -11,3 +11,6 @@ class TooLargeError(InputError):
 
 class ImpossibleError(ValueError):
     """A probability was asked of a model whose every assignment has weight zero."""
+
+    def __str__(self) -> str:
+        return "the evidence is impossible: every assignment has weight zero"

@@ -246,7 +246,7 @@ class Exact:
 
     def _require_possible(self) -> None:
         if not is_traced(self.log_z) and np.ndim(self.log_z) == 0 and not self.possible:
-            raise ImpossibleError("the evidence is impossible: every assignment has weight zero")
+            raise ImpossibleError
 
 
 def _expectation(beliefs: Array, logs: Array) -> Array:

@@ -1,0 +1,2 @@
+from varinf.graphs.clusters import *
+from varinf.graphs.trees import *

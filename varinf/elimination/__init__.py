@@ -1,0 +1,1 @@
+from varinf.elimination.exact import exact

@@ -1,0 +1,2 @@
+from varinf.functionals.factored import *
+from varinf.functionals.stationarity import *

@@ -1,0 +1,125 @@
+"""Non-negative numbers held plainly or as logs, so that each formula is written once for both."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+from jax import lax
+
+from varinf.arrays import Array
+
+# XLA on the CPU is slow to reduce a short axis, and fast to combine its slices.
+UNROLLED = 16
+
+
+class Monoid(NamedTuple):
+    """An associative operation, with the names of its reduction and of its scatter."""
+
+    combine: Callable[[Array, Array], Array]
+    identity: float
+    reduction: str
+    update: str
+
+    def fold(self, values: Array) -> Array:
+        """Reduce the last axis."""
+        if values.shape[-1] > UNROLLED:
+            return getattr(values, self.reduction)(-1)
+        return reduce(self.combine, jnp.unstack(values, axis=-1))
+
+    def scatter(self, target: Array, index: Array, values: Array) -> Array:
+        """Combine each of `values` into the entry or row of `target` that `index` names."""
+        update = getattr(target.at[index], self.update)
+        return update(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def segments(self, values: Array, index: Array, count: int) -> Array:
+        """Reduce the values that share an index."""
+        return self.scatter(jnp.full(count, self.identity, values.dtype), index, values)
+
+
+SUM = Monoid(jnp.add, 0.0, "sum", "add")
+PRODUCT = Monoid(jnp.multiply, 1.0, "prod", "multiply")
+MAX = Monoid(jnp.maximum, -jnp.inf, "max", "max")
+
+Reduce: TypeAlias = Callable[[Monoid, Array], Array]
+Expand: TypeAlias = Callable[[Array], Array]
+
+
+def gather(values: Array, index: Array) -> Array:
+    """`values[index]` for an index known to be in range."""
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def log_or_zero(values: Array) -> Array:
+    """ln x, or 0 where x is 0: the log that makes 0 ln 0 = 0, in values and in gradients."""
+    return jnp.log(jnp.where(values == 0, 1, values))
+
+
+def log_or_minus_inf(values: Array) -> Array:
+    """ln x, with a zero gradient where x is 0."""
+    return jnp.where(values == 0, -jnp.inf, log_or_zero(values))
+
+
+def finite_or_zero(logs: Array) -> Array:
+    """Replace -inf by 0."""
+    return jnp.where(logs == -jnp.inf, 0, logs)
+
+
+class Domain:
+    """Plain numbers: fast, and right only while nothing underflows."""
+
+    zero = 0.0
+    product = PRODUCT
+
+    def times(self, x: Array, y: Array) -> Array:
+        return self.product.combine(x, y)
+
+    def over(self, x: Array, y: Array) -> Array:
+        """x / y, where y = 0 only if x = 0, and 0/0 = 0."""
+        return x / jnp.where(y == 0, 1, y)
+
+    def mix(self, x: Array, y: Array, share: Array) -> Array:
+        """(1 − share) x + share y."""
+        return (1 - share) * x + share * y
+
+    def sum(self, values: Array, reduce: Reduce, expand: Expand) -> Array:
+        """The sum over the groups that `reduce` forms; `expand` hands a group's value back."""
+        return reduce(SUM, values)
+
+    def from_logs(self, logs: Array) -> Array:
+        return jnp.exp(logs)
+
+    def to_logs(self, values: Array) -> Array:
+        return log_or_minus_inf(values)
+
+    def to_plain(self, values: Array) -> Array:
+        return values
+
+
+class LogDomain(Domain):
+    """Logs: right whatever the range."""
+
+    zero = -float("inf")
+    product = SUM
+
+    def over(self, x: Array, y: Array) -> Array:
+        return x - finite_or_zero(y)
+
+    def mix(self, x: Array, y: Array, share: Array) -> Array:
+        return jnp.logaddexp(x + jnp.log1p(-share), y + jnp.log(share))
+
+    def sum(self, values: Array, reduce: Reduce, expand: Expand) -> Array:
+        top = finite_or_zero(reduce(MAX, lax.stop_gradient(values)))
+        return log_or_minus_inf(reduce(SUM, jnp.exp(values - expand(top)))) + top
+
+    def from_logs(self, logs: Array) -> Array:
+        return logs
+
+    def to_logs(self, values: Array) -> Array:
+        return values
+
+    def to_plain(self, values: Array) -> Array:
+        return jnp.exp(values)
+
+
+PLAIN, LOG = Domain(), LogDomain()

@@ -1,0 +1,59 @@
+"""The energy functional and its Lagrangian. Differentiate them freely.
+
+With clusters a, sepsets s, log tables θ and counting numbers c, over all regions r of both kinds:
+
+    F(b)    = Σ_r ⟨b_r, θ_r⟩ + Σ_r c_r H(b_r)
+    J(b, λ) = F(b) − Σ_r λ_r (Σ b_r − 1) − Σ_{a,s} ⟨λ_as, marg_s(b_a) − b_s⟩
+"""
+
+import jax
+import jax.numpy as jnp
+
+from varinf.arrays import Array
+from varinf.functionals.domains import log_or_zero
+from varinf.functionals.functional import Beliefs, Functional, Multipliers
+from varinf.functionals.precision import precise
+
+
+@precise
+def energy(functional: Functional, beliefs: Beliefs) -> Array:
+    """Σ_r ⟨b_r, θ_r⟩: the expected log weight. It is -inf if a belief touches a zero."""
+    return functional.constant + sum(
+        jnp.sum(b * jnp.where((b == 0) & (theta == -jnp.inf), 0, theta))
+        for b, theta in zip(beliefs, functional.tables, strict=True)
+    )
+
+
+@precise
+def entropy(functional: Functional, beliefs: Beliefs) -> Array:
+    """Σ_r c_r H(b_r), with 0 ln 0 = 0."""
+    regions = functional.operator.regions
+    return -sum(
+        jnp.sum(segments.expand(c) * b * log_or_zero(b))
+        for segments, c, b in zip(regions, functional.counts, beliefs, strict=True)
+    )
+
+
+@precise
+def value(functional: Functional, beliefs: Beliefs) -> Array:
+    """F(b), the energy plus the entropy."""
+    return energy(functional, beliefs) + entropy(functional, beliefs)
+
+
+@precise
+def constraints(functional: Functional, beliefs: Beliefs) -> Multipliers:
+    """marg_s(b_a) − b_s on each link and Σ b_r − 1 on each region, laid out like their multipliers."""
+    operator = functional.operator
+    b = jax.tree.map(lambda b, live: jnp.where(live, b, 0), Beliefs(*beliefs), functional.live)
+    return Multipliers(
+        operator.marginalize(b.clusters) - operator.select(b.sepsets),
+        operator.clusters.sum(b.clusters) - 1,
+        operator.sepsets.sum(b.sepsets) - 1,
+    )
+
+
+@precise
+def lagrangian(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Array:
+    """J(b, λ) = F(b) − ⟨λ, constraints(b)⟩."""
+    pairs = zip(multipliers, constraints(functional, beliefs), strict=True)
+    return value(functional, beliefs) - sum(jnp.sum(price * gap) for price, gap in pairs)

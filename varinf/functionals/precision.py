@@ -1,0 +1,48 @@
+"""The rule for precision: NumPy in, float64 and NumPy out; JAX in, its dtype and JAX out."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from varinf.arrays import is_traced
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _is_float(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and leaf.dtype.kind == "f"
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Apply the rule to a function of pytrees, leaving JAX's global settings alone."""
+
+    @wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        given = [leaf for leaf in jax.tree.leaves((args, kwargs)) if isinstance(leaf, jax.Array)]
+        if not given:
+            # Evaluated at once even inside the user's `jit`, where 64 bits could not be staged.
+            with jax.enable_x64(True), jax.core.eval_context():
+                result = function(*args, **kwargs)
+                return jax.tree.map(_to_host, result)  # type: ignore[no-any-return]
+        dtype = jax.numpy.result_type(*filter(_is_float, given), float)
+
+        def cast(leaf: Any) -> Any:
+            return jax.numpy.asarray(leaf, dtype) if _is_float(leaf) else leaf
+
+        args, kwargs = jax.tree.map(cast, (args, kwargs))
+        return function(*args, **kwargs)
+
+    return wrapped
+
+
+def _to_host(leaf: Any) -> Any:
+    return np.asarray(leaf)[()] if isinstance(leaf, jax.Array) else leaf
+
+
+def any_traced(tree: Any) -> bool:
+    """Whether a pytree is inside a JAX transformation, so that its values cannot be looked at."""
+    return any(map(is_traced, jax.tree.leaves(tree)))

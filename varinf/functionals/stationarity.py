@@ -1,0 +1,161 @@
+"""What ∂J = 0 says: the message update, and the residual that judges every solver.
+
+Each line holds up to a constant. n_as = −λ_as / c_a is the log message into a cluster, and m_as the
+log message out of it.
+
+    ln b_a = θ_a / c_a + Σ_s n_as
+    m_as   = ln marg_s(b_a) − n_as
+    ln b_s = (θ_s + Σ_a c_a m_as) / (c_s + Σ_a c_a)
+    n_as   = ln b_s − m_as
+
+On a cluster graph this is sum-product belief propagation.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from varinf.arrays import Array
+from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather
+from varinf.functionals.energy import constraints, lagrangian
+from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.functionals.operator import Operator
+from varinf.functionals.precision import precise
+from varinf.functionals.segments import static
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Update:
+    """The four equations for one functional, in plain numbers or in logs.
+
+    `tables` are θ_a / c_a and θ_s / (c_s + Σ c_a), as plain numbers scaled to a largest entry of 1. `powers` are
+    c_a / (c_s + Σ c_a) on each link entry, or None if all are 1.
+    """
+
+    domain: Domain = static()
+    operator: Operator
+    tables: Beliefs
+    powers: Array | None
+
+    @classmethod
+    def of(cls, functional: Functional, domain: Domain = LOG) -> "Update":
+        operator, (clusters, sepsets), powers = functional.operator, functional.tables, None
+        if functional.weighted:
+            totals = total_counts(functional)
+            clusters = scaled(clusters, 1 / operator.clusters.expand(functional.counts.clusters))
+            sepsets = scaled(sepsets, 1 / operator.sepsets.expand(totals))
+            powers = link_counts(functional) / operator.select(operator.sepsets.expand(totals))
+        if domain is not LOG:
+            clusters = domain.from_logs(operator.clusters.shifted(clusters))
+            sepsets = domain.from_logs(operator.sepsets.shifted(sepsets))
+        return cls(domain, operator, Beliefs(clusters, sepsets), powers)
+
+    def clusters(self, incoming: Array) -> Array:
+        """b_a, not normalised."""
+        return self.operator.absorb(self.domain, self.tables.clusters, incoming)
+
+    def outgoing(self, incoming: Array) -> Array:
+        """m, not normalised."""
+        return self.operator.send(self.domain, self.tables.clusters, incoming)
+
+    def sepsets(self, outgoing: Array) -> Array:
+        """b_s, not normalised."""
+        domain, operator = self.domain, self.operator
+        if self.powers is None:
+            return operator.collect(domain.product, self.tables.sepsets, outgoing)
+        terms = scaled(domain.to_logs(outgoing), self.powers)
+        return domain.from_logs(operator.collect(SUM, domain.to_logs(self.tables.sepsets), terms))
+
+    def incoming(self, outgoing: Array) -> Array:
+        """n. In plain numbers no entry is above 1, so a product that underflows stays small."""
+        incoming = self.domain.over(self.operator.select(self.sepsets(outgoing)), outgoing)
+        return incoming if self.powers is None else self.operator.links.normalize(self.domain, incoming)
+
+
+def scaled(logs: Array, factor: Array) -> Array:
+    """factor × logs, where a zero stays a zero whatever the power."""
+    return jnp.where(logs == -jnp.inf, -jnp.inf, factor * finite_or_zero(logs))
+
+
+def link_counts(functional: Functional) -> Array:
+    """c_a at each entry of each link."""
+    operator = functional.operator
+    if not functional.weighted:
+        return 1
+    return operator.links.expand(gather(jnp.asarray(functional.counts.clusters), operator.link_clusters))
+
+
+def total_counts(functional: Functional) -> Array:
+    """c_s + Σ_a c_a for each sepset."""
+    operator, counts = functional.operator, jax.tree.map(jnp.asarray, functional.counts)
+    return SUM.scatter(counts.sepsets, operator.link_sepsets, gather(counts.clusters, operator.link_clusters))
+
+
+def incoming_of(functional: Functional, multipliers: Multipliers) -> Array:
+    """n = −λ / c_a, with -inf at the entries ruled out."""
+    live = functional.operator.select(functional.live.sepsets)
+    return jnp.where(live, -multipliers.links / link_counts(functional), -jnp.inf)
+
+
+def point_of(functional: Functional, incoming: Array, outgoing: Array | None = None) -> Point:
+    """The multipliers that these log messages into the clusters are, and the beliefs they imply.
+
+    `outgoing` spares a sweep, if the messages that `incoming` gives rise to are known.
+    """
+    update, operator = Update.of(functional), functional.operator
+    outgoing = update.outgoing(incoming) if outgoing is None else outgoing
+    beliefs = Beliefs(
+        operator.clusters.softmax(update.clusters(incoming)),
+        operator.sepsets.softmax(update.sepsets(outgoing)),
+    )
+    return Point(beliefs, Multipliers(-link_counts(functional) * finite_or_zero(incoming)))
+
+
+@precise
+def completed(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Multipliers:
+    """The same λ_as, with the normalisation multipliers that best cancel ∂J/∂b."""
+    slope = jax.grad(lagrangian, 1)(functional, beliefs, Multipliers(multipliers.links))
+    operator = functional.operator
+    return Multipliers(
+        multipliers.links,
+        operator.clusters.sum(beliefs.clusters * slope.clusters),
+        operator.sepsets.sum(beliefs.sepsets * slope.sepsets),
+    )
+
+
+@precise
+def implied_beliefs(functional: Functional, multipliers: Multipliers) -> Beliefs:
+    """The beliefs that the first and third equations give for these multipliers."""
+    return point_of(functional, incoming_of(functional, multipliers)).beliefs
+
+
+@precise
+def messages_from_multipliers(functional: Functional, multipliers: Multipliers) -> Array:
+    """The normalised log messages m out of the clusters, one table for each link."""
+    outgoing = Update.of(functional).outgoing(incoming_of(functional, multipliers))
+    return functional.operator.links.normalize(LOG, outgoing)
+
+
+@precise
+def multipliers_from_messages(functional: Functional, messages: Array) -> Multipliers:
+    """λ_as = c_a (m_as − ln b_s): on a cluster graph, minus the log message *into* the cluster."""
+    return completed(functional, *point_of(functional, Update.of(functional).incoming(messages)))
+
+
+@precise
+def residual(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Array:
+    """How far a point is from stationary, as a probability.
+
+    It is the larger of the worst violated constraint and the worst distance of a belief from the
+    one that the multipliers imply. It depends on no solver, step size or parameterisation.
+    """
+    implied = implied_beliefs(functional, multipliers)
+    gaps = [*constraints(functional, beliefs), *map(jnp.subtract, beliefs, implied)]
+    return largest(jnp.concatenate(gaps))
+
+
+def largest(gaps: Array) -> Array:
+    """The largest magnitude, or inf if any is NaN."""
+    return jnp.where(jnp.isnan(gaps), jnp.inf, jnp.abs(gaps)).max(initial=0)

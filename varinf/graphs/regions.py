@@ -1,0 +1,65 @@
+"""Region graphs: the one structure behind every functional.
+
+Outer regions are called clusters and inner ones sepsets. A link says that a cluster's belief must
+marginalise to a sepset's.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from varinf.arrays import Floats, Ints
+from varinf.graphs.clusters import ClusterGraph, assign_factors
+from varinf.graphs.scopes import Scopes
+from varinf.graphs.structure import Structure
+
+
+@dataclass(frozen=True, eq=False)
+class RegionGraph:
+    """Clusters, sepsets, and `links[:, (cluster, sepset)]`, sorted by cluster.
+
+    `homes` gives each stored factor its region, counting the clusters first, or -1 for a constant.
+    """
+
+    clusters: Scopes
+    sepsets: Scopes
+    links: Ints
+    homes: Ints
+
+    @cached_property
+    def is_forest(self) -> bool:
+        """Whether the links close no loop."""
+        from scipy.sparse import coo_array, csgraph
+
+        size = len(self.clusters) + len(self.sepsets)
+        if len(self.links) >= size:
+            return size == 0
+        ends = (self.links[:, 0], len(self.clusters) + self.links[:, 1])
+        graph = coo_array((np.ones(len(self.links), bool), ends), shape=(size, size))
+        return bool(csgraph.connected_components(graph, False)[0] == size - len(self.links))
+
+    def degrees(self) -> Floats:
+        """How many clusters each sepset is linked to."""
+        return np.bincount(self.links[:, 1], minlength=len(self.sepsets)).astype(float)
+
+
+def factor_regions(structure: Structure) -> RegionGraph:
+    """The factor graph: a cluster for each factor over two or more free variables, in the order
+    given, and a sepset for each free variable, which holds the factors over it alone."""
+    scopes = structure.free_scopes
+    wide = structure.positions[scopes.arities[structure.positions] > 1]
+    clusters, own = scopes.take(wide), np.cumsum(structure.free) - 1
+    homes, single = np.full(len(scopes), -1), scopes.arities == 1
+    homes[wide] = np.arange(len(wide))
+    homes[single] = len(wide) + own[scopes.take(single).members]
+    links = np.stack([clusters.owners, own[clusters.members]], axis=1)
+    return RegionGraph(clusters, Scopes.singles(np.flatnonzero(structure.free)), links, homes)
+
+
+def cluster_regions(structure: Structure, graph: ClusterGraph) -> RegionGraph:
+    """A cluster graph, each of whose sepsets is linked to the two ends of its edge."""
+    clusters, sepsets = graph.scopes(structure)
+    ends = np.array(graph.edges, np.int64).reshape(-1)
+    links = np.stack([ends, np.arange(len(ends)) // 2], axis=1)[np.argsort(ends, kind="stable")]
+    return RegionGraph(clusters, sepsets, links, assign_factors(structure, clusters))

@@ -1,0 +1,2 @@
+from varinf.solvers.solve import *
+from varinf.solvers.gradient import Gradient
