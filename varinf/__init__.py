@@ -4,7 +4,7 @@ Names are imported on first use, so that reading a model and solving it exactly 
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 _MODULES = {
     "errors": ["ImpossibleError", "InputError", "TooLargeError"],
@@ -12,7 +12,18 @@ _MODULES = {
     "formats": ["read"],
     "graphs": ["ClusterGraph", "bethe_graph", "clique_tree"],
     "elimination": ["exact"],
-    "functionals": ["Beliefs", "Bethe", "FactoredEnergy", "Multipliers", "constraints", "energy", "entropy", "lagrangian", "residual"],
+    "functionals": [
+        "Beliefs",
+        "Bethe",
+        "FactoredEnergy",
+        "Multipliers",
+        "constraints",
+        "energy",
+        "entropy",
+        "lagrangian",
+        "residual",
+        "value",
+    ],
     "solvers": ["FixedPoint", "Gradient", "Solution", "solve"],
     "bounding": ["bounds"],
     "lab": ["compare"],

@@ -84,7 +84,9 @@ class Tables(Sequence[Array]):
         after = structure.variables.cardinalities[scope] - shape - before
         if not (before + after).any():
             return table
-        return namespace(table).pad(table, [(0, 0)] * len(batch) + [*zip(before, after, strict=True)])
+        return namespace(table).pad(
+            table, [(0, 0)] * len(batch) + [*zip(before, after, strict=True)]
+        )
 
     def __repr__(self) -> str:
         return f"Tables({len(self)} beliefs)"

@@ -57,7 +57,9 @@ def fit(start: Budget, memory: float, seconds: float) -> Budget | None:
     return None
 
 
-def _staged(tree: ContractionTree, conditioned: tuple[int, ...], cases: int, stage: float) -> Budget:
+def _staged(
+    tree: ContractionTree, conditioned: tuple[int, ...], cases: int, stage: float
+) -> Budget:
     """The cost when a stage ends as soon as it has made `stage` entries."""
     steps = tree.steps()
     size = {node: tree.size(tree.legs[node]) for node in steps}
@@ -69,7 +71,9 @@ def _staged(tree: ContractionTree, conditioned: tuple[int, ...], cases: int, sta
         begun[node], made = len(cuts), made + size[node]
         fullest = max(fullest, made)
         if cuts:
-            carried += sum(size[c] for c in tree.children[node] if begun.get(c, math.inf) < len(cuts))
+            carried += sum(
+                size[c] for c in tree.children[node] if begun.get(c, math.inf) < len(cuts)
+            )
     entries = carried + fullest + _SCRATCH_TABLES * max(size.values(), default=0)
     entries += _LEAF_COPIES * sum(map(tree.size, tree.legs[: len(steps) + 1]))
     work = sum(map(tree.cost, steps)) * (4 / 3 if cuts else 1) + 1e5 * len(steps)

@@ -82,7 +82,9 @@ class ContractionTree:
 
     def _result(self, left: int, right: int) -> Legs:
         first, second = self.legs[left], self.legs[right]
-        return (first | second).difference([v for v in first & second if len(self._holders[v]) == 2])
+        return (first | second).difference(
+            [v for v in first & second if len(self._holders[v]) == 2]
+        )
 
     def _join(self, left: int, right: int) -> int:
         node, legs = len(self.legs), self._result(left, right)

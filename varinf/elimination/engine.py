@@ -161,7 +161,10 @@ class Engine:
         """
         start = len(logs) - self.sizes.sum() * self.rows
         jets = _jets(logs, directions, self.sizes * self.rows)
-        log_z, moments = np.full(self.rows, -np.inf), np.zeros((len(jets), self.sizes.sum(), self.rows))
+        log_z, moments = (
+            np.full(self.rows, -np.inf),
+            np.zeros((len(jets), self.sizes.sum(), self.rows)),
+        )
         for case in self._cases(limits, jets, progress):
             run = partial(self._moments, case)
             case_z, entries, found = run(Jets(len(directions))) if directions else _safely(run)
@@ -207,7 +210,9 @@ class Engine:
             else:
                 best = np.logaddexp(best, weight)
                 taken = rng.random(count) <= np.exp(weight - best)
-            chosen[:, taken] = (entries if case.entries is None else case.entries[entries])[:, taken]
+            chosen[:, taken] = (entries if case.entries is None else case.entries[entries])[
+                :, taken
+            ]
         return chosen
 
     def _choose(

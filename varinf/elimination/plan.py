@@ -106,7 +106,11 @@ class Plan:
         self._work = sum(step.cost for step in steps)
 
     def _operand(
-        self, node: int, legs: tuple[int, ...], wanted: tuple[int, ...], matrices: tuple[int, int, int]
+        self,
+        node: int,
+        legs: tuple[int, ...],
+        wanted: tuple[int, ...],
+        matrices: tuple[int, int, int],
     ) -> Operand:
         if legs == wanted:
             return Operand(node, (), None, matrices)
@@ -127,7 +131,11 @@ class Plan:
         return tables
 
     def _run(
-        self, arithmetic: Arithmetic, stage: list[Step], tables: dict[int, Table], progress: Progress
+        self,
+        arithmetic: Arithmetic,
+        stage: list[Step],
+        tables: dict[int, Table],
+        progress: Progress,
     ) -> None:
         """Add each step's table to `tables`, and leave its operands there as it arranged them."""
         for node, small, large, _, last, cost in stage:

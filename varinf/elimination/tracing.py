@@ -85,7 +85,9 @@ def _transpose(cotangent: Array, *arrays: Any, **params: Any) -> list[Array]:
 
 
 def _batch(arrays: list[Array], axes: list[int | None], **params: Any) -> tuple[Array, int]:
-    moved = [a[None] if x is None else jnp.moveaxis(a, x, 0) for a, x in zip(arrays, axes, strict=True)]
+    moved = [
+        a[None] if x is None else jnp.moveaxis(a, x, 0) for a, x in zip(arrays, axes, strict=True)
+    ]
     return _cumulant.bind(*jnp.broadcast_arrays(*moved), **params), 0
 
 

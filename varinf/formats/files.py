@@ -21,7 +21,9 @@ def read(path: str | PathLike[str], evidence: str | PathLike[str] | None = None)
     """
     path = Path(path)
     if (parse := _PARSERS.get(_suffix(path))) is None:
-        raise InputError(f"{path}: a model's name must end in .uai, .bif or .fg, with or without .gz")
+        raise InputError(
+            f"{path}: a model's name must end in .uai, .bif or .fg, with or without .gz"
+        )
     model = parse(path, read_text(path))
     if evidence is None:
         return model

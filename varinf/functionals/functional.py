@@ -81,7 +81,9 @@ class Functional:
 
     def unpack(self, beliefs: Beliefs) -> tuple[Tables, Tables]:
         """Flat beliefs, or a gradient, as a table for each cluster and one for each sepset."""
-        return self.layout.cluster_tables(beliefs.clusters), self.layout.sepset_tables(beliefs.sepsets)
+        return self.layout.cluster_tables(beliefs.clusters), self.layout.sepset_tables(
+            beliefs.sepsets
+        )
 
     def link_tables(self, links: Array) -> Tables:
         """Multipliers or messages as a table for each row (cluster, sepset) of `self.links`."""
@@ -114,7 +116,9 @@ class Functional:
         return f"{self.name}({operator.clusters.count} clusters, {operator.sepsets.count} sepsets)"
 
 
-def build(model: Model, layout: Layout, counts: Beliefs | None, kind: Kind, name: str) -> Functional:
+def build(
+    model: Model, layout: Layout, counts: Beliefs | None, kind: Kind, name: str
+) -> Functional:
     """The functional of a model on a layout. Without `counts`, c_a = 1 and c_s = 1 − degree."""
     weighted, graph = counts is not None, layout.graph
     clusters, sepsets = counts or (np.ones(len(graph.clusters)), 1 - graph.degrees())
@@ -138,7 +142,9 @@ def _place(
     for segments, mask in zip(operator.regions, live, strict=True):
         possible &= (segments.sum(mask.astype(jnp.float32)) > 0).all()
     # If Z = 0 the constant says so, and the tables are left harmless.
-    tables = jax.tree.map(lambda t, m: jnp.where(possible, jnp.where(m, t, -jnp.inf), 0), tables, live)
+    tables = jax.tree.map(
+        lambda t, m: jnp.where(possible, jnp.where(m, t, -jnp.inf), 0), tables, live
+    )
     return tables, jnp.where(possible, flat[-1], -jnp.inf), counts
 
 

@@ -89,7 +89,10 @@ class Layout:
                 ranges(sepset_starts[sepset] // width, sepset_sizes[sepset] // width),
                 ranges(cluster_starts[wholes] - dense_entries, cluster_sizes[wholes]),
                 project(
-                    clusters.take(wholes), sepsets.take(parts), counts, offsets(link_sizes[rest])[:-1]
+                    clusters.take(wholes),
+                    sepsets.take(parts),
+                    counts,
+                    offsets(link_sizes[rest])[:-1],
                 ),
             ),
         )
@@ -145,7 +148,9 @@ def _blocks(
 ) -> tuple[tuple[Block, ...], Ints, Ints]:
     """The largest groups of like clusters, and the orders of clusters and links that lead with them."""
     wholes, parts = clusters.take(links[:, 0]), sepsets.take(links[:, 1])
-    axes = Scopes(wholes.locate(parts) - np.repeat(wholes.offsets[:-1], parts.arities), parts.arities)
+    axes = Scopes(
+        wholes.locate(parts) - np.repeat(wholes.offsets[:-1], parts.arities), parts.arities
+    )
     ports = Scopes(axes.kinds(), np.bincount(links[:, 0], minlength=len(clusters)))
     shapes = Scopes(counts[clusters.members], clusters.arities)
     able = np.flatnonzero((ports.arities <= _MAX_PORTS) & (clusters.arities <= _MAX_BLOCK_RANK))
@@ -165,7 +170,11 @@ def _blocks(
         link_parts += [first + port for port in range(degree)]
         loose[members] = False
     cluster_order = np.concatenate([*cluster_parts, np.flatnonzero(loose)])
-    return tuple(blocks), cluster_order, np.concatenate([*link_parts, np.flatnonzero(loose[links[:, 0]])])
+    return (
+        tuple(blocks),
+        cluster_order,
+        np.concatenate([*link_parts, np.flatnonzero(loose[links[:, 0]])]),
+    )
 
 
 def _inverse(order: Ints) -> Ints:

@@ -108,7 +108,9 @@ class Operator:
         """Each cluster's table times those of its links; in logs, the transpose of `marginalize`."""
         parts = [
             reduce(domain.times, map(block.broadcast, ports, block.ports), tables).ravel()
-            for (block, tables), ports in zip(self._tables(clusters), self._ports(links), strict=True)
+            for (block, tables), ports in zip(
+                self._tables(clusters), self._ports(links), strict=True
+            )
         ]
         return jnp.concatenate([*parts, self._absorb_rest(domain, clusters, links)])
 
@@ -120,7 +122,9 @@ class Operator:
         """Each link's marginal of its cluster's table times those of the cluster's other links."""
         parts = [
             block.send(domain, tables, ports, to)
-            for (block, tables), ports in zip(self._tables(clusters), self._ports(links), strict=True)
+            for (block, tables), ports in zip(
+                self._tables(clusters), self._ports(links), strict=True
+            )
             for to in range(len(ports))
         ]
         # Dividing is safe: arc consistency has left a zero only where every message has one.

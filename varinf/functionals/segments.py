@@ -36,7 +36,9 @@ class Segments:
         ends = [*(np.flatnonzero(np.diff(sizes))[:_MAX_RUNS] + 1).tolist(), len(sizes)][:_MAX_RUNS]
         runs, start = [], 0
         for end in ends if len(sizes) else ():
-            if (end - start) * sizes[start] < max(DENSE_ENTRIES, sizes.sum() / 8) and end - start < len(sizes):
+            if (end - start) * sizes[start] < max(
+                DENSE_ENTRIES, sizes.sum() / 8
+            ) and end - start < len(sizes):
                 break
             runs.append((end - start, int(sizes[start])))
             start = end
@@ -67,7 +69,9 @@ class Segments:
         """Each table's value at all its entries."""
         parts, start, values = [], 0, jnp.asarray(values)
         for count, size in self.runs:
-            parts.append(jnp.broadcast_to(values[start : start + count, None], (count, size)).ravel())
+            parts.append(
+                jnp.broadcast_to(values[start : start + count, None], (count, size)).ravel()
+            )
             start += count
         parts.append(gather(values[start:], self.ids) if self.ragged else values[:0])
         return jnp.concatenate(parts)

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 
 from varinf.arrays import Array
 from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather
-from varinf.functionals.energy import constraints, lagrangian
+from varinf.functionals.equations import constraints, lagrangian
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
 from varinf.functionals.operator import Operator
 from varinf.functionals.precision import precise
@@ -71,7 +71,11 @@ class Update:
     def incoming(self, outgoing: Array) -> Array:
         """n. In plain numbers no entry is above 1, so a product that underflows stays small."""
         incoming = self.domain.over(self.operator.select(self.sepsets(outgoing)), outgoing)
-        return incoming if self.powers is None else self.operator.links.normalize(self.domain, incoming)
+        return (
+            incoming
+            if self.powers is None
+            else self.operator.links.normalize(self.domain, incoming)
+        )
 
 
 def scaled(logs: Array, factor: Array) -> Array:
@@ -84,13 +88,17 @@ def link_counts(functional: Functional) -> Array:
     operator = functional.operator
     if not functional.weighted:
         return 1
-    return operator.links.expand(gather(jnp.asarray(functional.counts.clusters), operator.link_clusters))
+    return operator.links.expand(
+        gather(jnp.asarray(functional.counts.clusters), operator.link_clusters)
+    )
 
 
 def total_counts(functional: Functional) -> Array:
     """c_s + Σ_a c_a for each sepset."""
     operator, counts = functional.operator, jax.tree.map(jnp.asarray, functional.counts)
-    return SUM.scatter(counts.sepsets, operator.link_sepsets, gather(counts.clusters, operator.link_clusters))
+    return SUM.scatter(
+        counts.sepsets, operator.link_sepsets, gather(counts.clusters, operator.link_clusters)
+    )
 
 
 def incoming_of(functional: Functional, multipliers: Multipliers) -> Array:

@@ -1,2 +1,20 @@
-from varinf.graphs.clusters import *
-from varinf.graphs.trees import *
+"""Structure without numbers: orders, clique trees, cluster graphs and region graphs."""
+
+from varinf.graphs.clusters import ClusterGraph, bethe_graph
+from varinf.graphs.trees import (
+    clique_tree,
+    elimination_order,
+    moral_graph,
+    spanning_clique_tree,
+    triangulate,
+)
+
+__all__ = [
+    "ClusterGraph",
+    "bethe_graph",
+    "clique_tree",
+    "elimination_order",
+    "moral_graph",
+    "spanning_clique_tree",
+    "triangulate",
+]

@@ -77,7 +77,9 @@ class ClusterGraph:
         for (i, j), sepset in zip(self.edges, self.sepsets, strict=True):
             for name in sepset:
                 if name not in self.clusters[i] or name not in self.clusters[j]:
-                    raise InputError(f"variable {name} is on edge {(i, j)} but not in both clusters")
+                    raise InputError(
+                        f"variable {name} is on edge {(i, j)} but not in both clusters"
+                    )
                 if not linked.join((name, i), (name, j)):
                     raise InputError(
                         f"running intersection fails for variable {name}: "

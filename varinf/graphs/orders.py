@@ -101,7 +101,9 @@ def _search(graph: Graph, counts: Sequence[int]) -> Order:
         best = min(best, measure(graph, counts, sweep(graph)), key=lambda order: order.entries)
     rng, trial = random.Random(0), 0
     # An order that no machine could run is not worth polishing.
-    while steps < (min(best.entries / _ENTRIES_PER_STEP, _MAX_STEPS) if best.entries < 2**42 else 0):
+    while steps < (
+        min(best.entries / _ENTRIES_PER_STEP, _MAX_STEPS) if best.entries < 2**42 else 0
+    ):
         threshold = best.entries ** (rng.uniform(0.15, 0.75) if trial > 1 else 0.15)
         kept, core = _split(graph, counts, best.variables, threshold)
         steps += 4 * sum(map(len, graph.values()))
@@ -112,7 +114,9 @@ def _search(graph: Graph, counts: Sequence[int]) -> Order:
             found, spent = _greedy(core, counts, method, jitter, best.entries - kept.entries)
             steps += spent
             if (entries := kept.entries + found.entries) < best.entries:
-                best = Order(kept.variables + found.variables, max(kept.width, found.width), entries)
+                best = Order(
+                    kept.variables + found.variables, max(kept.width, found.width), entries
+                )
     return best
 
 

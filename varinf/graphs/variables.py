@@ -48,6 +48,9 @@ class Variables:
     def __len__(self) -> int:
         return len(self.names)
 
+    def __contains__(self, name: Name) -> bool:
+        return name in self._positions
+
     @cached_property
     def offsets(self) -> Ints:
         """Where each variable's states start in a vector over all states."""

@@ -57,5 +57,7 @@ class Solver(ABC):
 def when(condition: Array, change: Callable[[T], T], value: T) -> T:
     """`change(value)` if the condition holds. Unlike `cond`, it is skipped under `vmap` too when
     no member of the batch needs it."""
-    once = lax.while_loop(lambda s: s[0], lambda s: (s[0] & False, change(s[1])), (condition, value))
+    once = lax.while_loop(
+        lambda s: s[0], lambda s: (s[0] & False, change(s[1])), (condition, value)
+    )
     return once[1]  # type: ignore[no-any-return]

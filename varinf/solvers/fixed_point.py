@@ -85,7 +85,9 @@ class FixedPoint(Solver):
             return messages, residual, ~_safe(functional, smallest) | (residual == jnp.inf)
 
         def in_logs(tried: tuple[Messages, Array]) -> tuple[Messages, Array]:
-            return self._sweeps(Update.of(functional), tried[0]._replace(damped=state.logs().damped), count)
+            return self._sweeps(
+                Update.of(functional), tried[0]._replace(damped=state.logs().damped), count
+            )
 
         untried = (state.messages, jnp.zeros((), functional.constant.dtype), state.in_logs)
         messages, residual, unsafe = when(~state.in_logs, plainly, untried)
@@ -114,4 +116,6 @@ class FixedPoint(Solver):
 def _safe(functional: Functional, links: Array) -> Array:
     """Whether every live entry is so far above underflow that no lost term could show in it."""
     limits = jnp.finfo(links.dtype)
-    return (~functional.operator.select(functional.live.sepsets) | (links > limits.tiny / limits.eps)).all()
+    return (
+        ~functional.operator.select(functional.live.sepsets) | (links > limits.tiny / limits.eps)
+    ).all()

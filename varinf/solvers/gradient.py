@@ -10,7 +10,7 @@ import optax
 from varinf.arrays import Array
 from varinf.errors import InputError
 from varinf.functionals.domains import PLAIN, SUM, log_or_zero
-from varinf.functionals.energy import lagrangian
+from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
 from varinf.solvers.base import Solver
 
@@ -97,7 +97,9 @@ class Gradient(Solver):
     def init(self, functional: Functional, start: Point) -> State:
         parameters = jax.tree.map(jnp.sqrt if self._squares else log_or_zero, start.beliefs)
         zeros, zero = jax.tree.map(jnp.zeros_like, parameters), jnp.zeros((), jnp.int32)
-        return State(parameters, start.multipliers.links, self._optimizer.init(parameters), zeros, zero, zero)
+        return State(
+            parameters, start.multipliers.links, self._optimizer.init(parameters), zeros, zero, zero
+        )
 
     def point(self, functional: Functional, state: State) -> Point:
         return Point(self._beliefs(functional, state.parameters), Multipliers(state.multipliers))
@@ -107,11 +109,15 @@ class Gradient(Solver):
 
     def step(self, functional: Functional, state: State) -> State:
         def loss(parameters: Beliefs) -> Array:
-            return -self.objective(functional, self._beliefs(functional, parameters), state.multipliers)
+            return -self.objective(
+                functional, self._beliefs(functional, parameters), state.multipliers
+            )
 
         parameters, searching = state.parameters, _searches(state.optimizer)
         if searching:
-            value, gradient = optax.value_and_grad_from_state(loss)(parameters, state=state.optimizer)
+            value, gradient = optax.value_and_grad_from_state(loss)(
+                parameters, state=state.optimizer
+            )
         else:
             value, gradient = jax.value_and_grad(loss)(parameters)
         direction = self._natural(functional, state) if self.natural else gradient
@@ -130,11 +136,15 @@ class Gradient(Solver):
         period = self.period or (20 if searching else 1)
         due = (state.steps + 1) % period == 0
         rate = (0.5 if searching else 0.01) if self.rate is None else self.rate
-        _, pull = self._gaps(functional, self._beliefs(functional, moved if searching else parameters))
+        _, pull = self._gaps(
+            functional, self._beliefs(functional, moved if searching else parameters)
+        )
         pull = jnp.clip(pull, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)
         multipliers = state.multipliers + jnp.where(due, rate * self.weight * pull, 0)
         if searching:
-            evaluations = optax.tree.get(optimizer, "num_linesearch_steps") + (state.steps % period == 0)
+            evaluations = optax.tree.get(optimizer, "num_linesearch_steps") + (
+                state.steps % period == 0
+            )
             optimizer = optax.tree.where(due, self._optimizer.init(moved), optimizer)
         evaluations = (state.evaluations + evaluations).astype(jnp.int32)
         return State(moved, multipliers, optimizer, mean, state.steps + 1, evaluations)
@@ -153,7 +163,9 @@ class Gradient(Solver):
                 regions.normalize(PLAIN, jnp.where(live, t * t, 0))
                 if self._squares
                 else regions.softmax(jnp.where(live, t, -jnp.inf))
-                for regions, t, live in zip(functional.operator.regions, parameters, functional.live, strict=True)
+                for regions, t, live in zip(
+                    functional.operator.regions, parameters, functional.live, strict=True
+                )
             )
         )
 
@@ -168,10 +180,19 @@ class Gradient(Solver):
         """The loss's gradient in the Fisher metric, which needs no division by a belief."""
         beliefs = self._beliefs(functional, state.parameters)
         slopes = jax.grad(self.objective, 1)(functional, beliefs, state.multipliers)
-        parts = zip(functional.operator.regions, beliefs, slopes, state.parameters, functional.live, strict=True)
+        parts = zip(
+            functional.operator.regions,
+            beliefs,
+            slopes,
+            state.parameters,
+            functional.live,
+            strict=True,
+        )
         return Beliefs(
             *(
-                (regions.expand(regions.sum(b * slope)) - slope) * live * (t / 2 if self._squares else 1)
+                (regions.expand(regions.sum(b * slope)) - slope)
+                * live
+                * (t / 2 if self._squares else 1)
                 for regions, b, slope, t, live in parts
             )
         )

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from varinf.arrays import Array
-from varinf.functionals.energy import lagrangian
+from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.precision import any_traced
 from varinf.progress import Progress
@@ -45,7 +45,12 @@ class Run(NamedTuple):
 
 
 def iterate(
-    functional: Functional, solver: Solver, start: Point, limits: Limits, record: bool, progress: Progress
+    functional: Functional,
+    solver: Solver,
+    start: Point,
+    limits: Limits,
+    record: bool,
+    progress: Progress,
 ) -> tuple[Run, Trace]:
     """Run a solver: in one compiled call if anything is traced, and otherwise in timed pieces."""
     run = _begin(solver, functional, start)
@@ -62,7 +67,10 @@ def iterate(
         before, began = int(run.steps), time.perf_counter()
         run, trace = advance(functional, run, limits, rounds, 1)
         trace = jax.tree.map(np.asarray, trace)
-        elapsed, trace = time.perf_counter() - began, jax.tree.map(lambda x, n=(trace.steps >= 0).sum(): x[:n], trace)
+        elapsed, trace = (
+            time.perf_counter() - began,
+            jax.tree.map(lambda x, n=(trace.steps >= 0).sum(): x[:n], trace),
+        )
         shares = (trace.steps - before) / max(int(run.steps) - before, 1)
         pieces.append(trace._replace(seconds=clock + elapsed * shares))
         clock, round_seconds = clock + elapsed, elapsed / len(shares)
@@ -84,12 +92,25 @@ def _fraction(run: Run, limits: Limits, first: float) -> float:
 @partial(jax.jit, static_argnums=0)
 def _begin(solver: Solver, functional: Functional, start: Point) -> Run:
     zero, inf = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, functional.constant.dtype)
-    return Run(solver.init(functional, normalized(functional, start)), zero, inf, inf, zero, jnp.zeros((), bool))
+    return Run(
+        solver.init(functional, normalized(functional, start)),
+        zero,
+        inf,
+        inf,
+        zero,
+        jnp.zeros((), bool),
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
 def _advance(
-    solver: Solver, record: bool, functional: Functional, run: Run, limits: Limits, rounds: Array, stride: Array
+    solver: Solver,
+    record: bool,
+    functional: Functional,
+    run: Run,
+    limits: Limits,
+    rounds: Array,
+    stride: Array,
 ) -> tuple[Run, Trace]:
     def one_round(carry: tuple[Array, Run, Trace]) -> tuple[Array, Run, Trace]:
         index, run, trace = carry
@@ -99,10 +120,15 @@ def _advance(
         steps, better = (run.steps + count).astype(jnp.int32), residual < _IMPROVEMENT * run.best
         finished = (steps >= limits.max_steps) | ((residual <= limits.tol) & (limits.tol > 0))
         finished |= (residual == jnp.inf) | (functional.constant == -jnp.inf)
-        best, improved = jnp.where(better, residual, run.best), jnp.where(better, steps, run.improved)
+        best, improved = (
+            jnp.where(better, residual, run.best),
+            jnp.where(better, steps, run.improved),
+        )
         log_z = lagrangian(functional, *solver.point(functional, state)) if record else None
         row = Trace(steps, solver.work(state, steps), residual, log_z, None)
-        trace = jax.tree.map(lambda column, entry: column.at[index // stride].set(entry), trace, row)
+        trace = jax.tree.map(
+            lambda column, entry: column.at[index // stride].set(entry), trace, row
+        )
         return index + 1, Run(state, steps, residual, best, improved, finished), trace
 
     counts, reals = jnp.full(_ROUNDS, -1, jnp.int32), jnp.zeros(_ROUNDS, run.residual.dtype)

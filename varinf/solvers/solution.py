@@ -104,7 +104,9 @@ class Solution:
         residual = np.asarray(self.residual)
         choice = (residual <= default_tolerance(residual.dtype)).astype(int)
         impossible = np.asarray(self.code) == Status.IMPOSSIBLE.code
-        return np.array([Kind.ESTIMATE, self.claim, Kind.EXACT], object)[np.where(impossible, 2, choice)]
+        return np.array([Kind.ESTIMATE, self.claim, Kind.EXACT], object)[
+            np.where(impossible, 2, choice)
+        ]
 
     @property
     def marginals(self) -> Marginals:
@@ -125,7 +127,11 @@ class Solution:
         return self.layout.sepset_tables(self.beliefs.sepsets)
 
     def _require_possible(self) -> None:
-        if not is_traced(self.code) and np.ndim(self.code) == 0 and self.status == Status.IMPOSSIBLE:
+        if (
+            not is_traced(self.code)
+            and np.ndim(self.code) == 0
+            and self.status == Status.IMPOSSIBLE
+        ):
             raise ImpossibleError
 
     def __repr__(self) -> str:

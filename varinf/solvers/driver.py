@@ -7,7 +7,7 @@ import numpy as np
 
 from varinf.arrays import Array, is_jax, is_traced
 from varinf.errors import InputError
-from varinf.functionals.energy import lagrangian
+from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.precision import precise
 from varinf.functionals.stationarity import completed
@@ -58,7 +58,9 @@ def solve(
         solver.default_steps if max_steps is None else max_steps,
         check_every,
     )
-    for name, given, least in zip(("tol", "max_steps", "check_every"), limits, (0, 0, 1), strict=True):
+    for name, given, least in zip(
+        ("tol", "max_steps", "check_every"), limits, (0, 0, 1), strict=True
+    ):
         if not is_traced(given) and not least <= given < 2**31:
             raise InputError(f"{name} must be at least {least} and below 2^31, not {given}")
     limits = Limits(limits.tol * 1.0, *(n if is_traced(n) else int(n) for n in limits[1:]))
@@ -67,7 +69,9 @@ def solve(
     with progress_bar(progress, f"{functional.name}, {solver.name}") as tick:
         run, history = iterate(bare, solver, starting_point(functional, start), limits, trace, tick)
     log_z, point, code, work = _finish(solver, bare, run, limits.tol)
-    marginals = functional.layout.marginals(*(map(np.asarray, point.beliefs) if on_host else point.beliefs))
+    marginals = functional.layout.marginals(
+        *(map(np.asarray, point.beliefs) if on_host else point.beliefs)
+    )
     return Solution(
         log_z,
         run.residual,
@@ -87,7 +91,9 @@ def solve(
 
 
 @partial(jax.jit, static_argnums=0)
-def _finish(solver: Solver, functional: Functional, run: Run, tol: Array) -> tuple[Array, Point, Array, Array]:
+def _finish(
+    solver: Solver, functional: Functional, run: Run, tol: Array
+) -> tuple[Array, Point, Array, Array]:
     beliefs, multipliers = solver.point(functional, run.state)
     log_z = lagrangian(functional, beliefs, multipliers)
     point = Point(beliefs, completed(functional, beliefs, multipliers))

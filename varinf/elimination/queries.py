@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Array, Ints, is_traced, namespace, offsets, ranges, register_pytree, scatter_add
+from varinf.arrays import (
+    Array,
+    Ints,
+    is_traced,
+    namespace,
+    offsets,
+    ranges,
+    register_pytree,
+    scatter_add,
+)
 from varinf.elimination.engine import Limits
 from varinf.elimination.problem import Problem
 from varinf.errors import ImpossibleError, InputError
@@ -168,7 +177,9 @@ class Exact:
         if soft:
             variables, xp = model.structure.variables, namespace(*soft.values())
             states = ranges(variables.offsets[list(soft)], variables.cardinalities[list(soft)])
-            weights = scatter_add(states, xp.concatenate(list(soft.values())), variables.offsets[-1])
+            weights = scatter_add(
+                states, xp.concatenate(list(soft.values())), variables.offsets[-1]
+            )
             logs = logs + problem.network.state_tables(weights)
         return _calibrated(model, problem, logs)
 
@@ -221,7 +232,9 @@ class Exact:
     def _beliefs_over(self, scopes: Scopes, order: OrderChoice) -> Tables:
         return self._with_beliefs(self.model, scopes, order)[1]
 
-    def _with_beliefs(self, model: Model, scopes: Scopes, order: OrderChoice) -> tuple["Exact", Tables]:
+    def _with_beliefs(
+        self, model: Model, scopes: Scopes, order: OrderChoice
+    ) -> tuple["Exact", Tables]:
         """Calibrate with a table of ones on each scope, whose belief is that scope's marginal."""
         self._require_possible()
         structure, limits = model.structure, self._problem.limits

@@ -1,0 +1,5 @@
+"""`python -m varinf`."""
+
+from varinf.cli import main
+
+raise SystemExit(main())

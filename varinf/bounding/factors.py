@@ -1,0 +1,65 @@
+"""The form in which the bounds see a model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from varinf.arrays import Floats, Ints, finite_or_zero, offsets, run_max
+from varinf.elimination.network import Network, possible_states
+from varinf.graphs.orders import Graph, moralize
+from varinf.graphs.scopes import Scopes
+from varinf.graphs.variables import Variables
+from varinf.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """Flat log tables over variables with `counts` states, with impossible states removed.
+
+    Every variable with more than one state is in some scope, and no other is in any.
+    """
+
+    scopes: Scopes
+    counts: Ints
+    logs: Floats
+
+    @classmethod
+    def of(cls, model: Model) -> "Factors":
+        values = model.host_flat()
+        network = Network(model.structure, possible_states(model.structure, values))
+        return cls(network.leaves, network.counts, network.tables(values))
+
+    @cached_property
+    def model(self) -> Model:
+        """The same tables as a model, whose variables are their indices."""
+        return Model.from_flat(Variables.numbered(self.counts), self.scopes, self.logs)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return self.scopes.sizes(self.counts)
+
+    @cached_property
+    def starts(self) -> Ints:
+        return offsets(self.sizes)
+
+    @cached_property
+    def free(self) -> list[int]:
+        return np.flatnonzero(self.counts > 1).tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return moralize(self.scopes, self.free)
+
+    def table(self, index: int) -> Floats:
+        """One log table, with its axes."""
+        shape = self.counts[list(self.scopes[index])]
+        return self.logs[self.starts[index] : self.starts[index + 1]].reshape(shape)
+
+    @cached_property
+    def rounding(self) -> float:
+        """More than float64 can lose in adding these tables up; each bound moves out by as much."""
+        size = (
+            run_max(np.abs(finite_or_zero(self.logs)), self.sizes).sum() + np.log(self.counts).sum()
+        )
+        return float(1e-13 * (1 + size))

@@ -1,0 +1,117 @@
+"""The search for an assignment of positive weight, which mean field needs as its start."""
+
+import heapq
+from collections.abc import Generator
+
+import numpy as np
+
+from varinf.arrays import Floats, Ints, offsets, run_sum
+from varinf.bounding.factors import Factors
+
+_REVISIONS_PER_YIELD = 2000
+
+
+def _bits(mask: np.ndarray) -> int:
+    return int.from_bytes(np.packbits(mask.ravel(), bitorder="little").tobytes(), "little")
+
+
+class SupportSearch:
+    """Backtracking that maintains arc consistency, and branches where it has failed most.
+
+    Domains and the nonzero entries of a table are bit sets.
+    """
+
+    def __init__(self, factors: Factors) -> None:
+        self.counts: list[int] = factors.counts.tolist()
+        self.tables: list[tuple[int, list[tuple[int, list[int]]]]] = []
+        self.watching: list[list[int]] = [[] for _ in self.counts]
+        self.failures = [1.0] * len(self.counts)
+        for index in np.flatnonzero(run_sum(factors.logs == -np.inf, factors.sizes)).tolist():
+            live, scope = factors.table(index) > -np.inf, factors.scopes[index]
+            members = []
+            for variable, states in zip(scope, np.indices(live.shape), strict=True):
+                members.append(
+                    (variable, [_bits(states == s) for s in range(self.counts[variable])])
+                )
+                self.watching[variable].append(len(self.tables))
+            self.tables.append((_bits(live), members))
+        self._revisions = 0
+
+    def find(self, preference: Floats) -> Generator[None, None, Ints | None]:
+        """An assignment, trying each variable's states by `preference`; None if there is none.
+
+        Yields now and then, so that the caller can keep to its time.
+        """
+        starts = offsets(np.array(self.counts)).tolist()
+        ranked = [
+            np.argsort(-preference[a : a + k]).tolist()
+            for a, k in zip(starts, self.counts, strict=False)
+        ]
+        patience = 50.0
+        while True:
+            domains = [2**count - 1 for count in self.counts]
+            if not self._propagate(domains, set(range(len(self.tables))), []):
+                return None
+            found = yield from self._descend(domains, ranked, patience)
+            if found is not None:
+                chosen = (
+                    next(s for s in r if d >> s & 1) for r, d in zip(ranked, domains, strict=True)
+                )
+                return np.fromiter(chosen, np.int64) if found else None
+            patience *= 1.3
+
+    def _descend(
+        self, domains: list[int], ranked: list[list[int]], patience: float
+    ) -> Generator[None, None, bool | None]:
+        """Whether the domains could be narrowed to a solution; None after too many failures."""
+
+        def urgency(variable: int) -> tuple[float, int]:
+            return domains[variable].bit_count() / self.failures[variable], variable
+
+        agenda = sorted(urgency(v) for v, tables in enumerate(self.watching) if tables)
+        trail: list[tuple[int, int]] = []
+        choices: list[tuple[int, int, int]] = []
+        while agenda:
+            variable = heapq.heappop(agenda)[1]
+            if domains[variable].bit_count() == 1:
+                continue
+            kept = 1 << next(s for s in ranked[variable] if domains[variable] >> s & 1)
+            choices.append((mark := len(trail), variable, domains[variable] ^ kept))
+            while True:
+                if self._revisions > _REVISIONS_PER_YIELD:
+                    self._revisions = 0
+                    yield
+                trail.append((variable, domains[variable]))
+                domains[variable] = kept
+                if self._propagate(domains, set(self.watching[variable]), trail):
+                    break
+                if not choices or (patience := patience - 1) < 0:
+                    return None if choices else False
+                mark, variable, kept = choices.pop()
+                while len(trail) > mark:
+                    undone, domains[undone] = trail.pop()
+                    heapq.heappush(agenda, urgency(undone))
+            for changed, _ in trail[mark:]:
+                heapq.heappush(agenda, urgency(changed))
+        return True
+
+    def _propagate(
+        self, domains: list[int], pending: set[int], trail: list[tuple[int, int]]
+    ) -> bool:
+        while pending:
+            self._revisions += 1
+            live, members = self.tables[index := pending.pop()]
+            for variable, entries in members:
+                live &= sum([e for s, e in enumerate(entries) if domains[variable] >> s & 1])
+            if not live:
+                for variable, _ in members:
+                    self.failures[variable] += 1
+                return False
+            for variable, entries in members:
+                supported = sum([1 << s for s, e in enumerate(entries) if e & live])
+                if supported != domains[variable]:
+                    trail.append((variable, domains[variable]))
+                    domains[variable] = supported
+                    pending.update(self.watching[variable])
+            pending.discard(index)
+        return True

@@ -1,0 +1,29 @@
+"""The `varinf` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from varinf.cli.arguments import parser
+from varinf.errors import ImpossibleError, InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 for an answer, 1 for none, and 2 for input refused."""
+    options = parser().parse_args(arguments)
+    from varinf.cli import commands
+    from varinf.lab.text import printable
+
+    try:
+        report = getattr(commands, options.command)(options)
+        print(report.as_json() if options.json else report.text(), flush=True)
+    except (InputError, ImpossibleError) as error:
+        print(f"varinf: {printable(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader has left, as `head` does; Python must not flush to it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if report.failure:
+        print(f"varinf: {report.failure}", file=sys.stderr)
+    return 1 if report.failure else 0

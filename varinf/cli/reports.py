@@ -1,0 +1,87 @@
+"""Results as text and as strict JSON."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from varinf.lab.text import table
+from varinf.results import Marginals, Tables
+
+if TYPE_CHECKING:
+    from varinf.bounding import Bounds
+    from varinf.elimination import Exact
+    from varinf.solvers import Solution
+
+
+class Report(NamedTuple):
+    """What a command found, in both forms, each made only if asked for; and why it is no answer."""
+
+    fields: Callable[[], Mapping[str, Any]]
+    text: Callable[[], str]
+    failure: str | None = None
+
+    def as_json(self) -> str:
+        return json.dumps(_plain(self.fields()), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    """Lists, dictionaries and finite numbers; anything infinite becomes None."""
+    if isinstance(value, Tables):
+        return [
+            {"scope": scope, "table": _plain(t)}
+            for scope, t in zip(value.scopes, value, strict=True)
+        ]
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic | float):
+        finite = np.isfinite(value)
+        return np.asarray(value if finite.all() else np.where(finite, value, None)).tolist()
+    return value
+
+
+def exact_fields(truth: "Exact") -> dict[str, Any]:
+    """The fields of an exact result."""
+    fields = {
+        name: getattr(truth, name) for name in ("log_z", "kind", "possible", "width", "memory")
+    }
+    return fields | {"marginals": truth.marginals if truth.possible else None}
+
+
+def solution_fields(run: "Solution", beliefs: bool) -> dict[str, Any]:
+    """The fields of a run, with or without its beliefs and multipliers."""
+    names = ["log_z", "kind", "status", "steps", "work", "unit", "seconds", "residual", "trace"]
+    tables = ["marginals", *["cluster_beliefs", "sepset_beliefs", "multipliers"] * beliefs]
+    possible = run.status != "impossible"
+    fields = {name: getattr(run, name) for name in names}
+    return fields | {name: getattr(run, name) if possible else None for name in tables}
+
+
+def bounds_fields(bounds: "Bounds") -> dict[str, Any]:
+    """The fields of an interval."""
+    return asdict(bounds) | {"possible": bounds.possible}
+
+
+def facts(pairs: Iterable[tuple[str, object]]) -> str:
+    """One aligned line for each fact."""
+    lines = list(pairs)
+    width = max(len(label) for label, _ in lines)
+    return "\n".join(f"{label:{width}}  {value}" for label, value in lines)
+
+
+def marginal_table(marginals: Marginals) -> str:
+    """A line for each variable, with each state's probability."""
+    variables = marginals.structure.variables
+
+    def line(index: int, name: object) -> str:
+        pairs = zip(variables.states(index), marginals[name].tolist(), strict=True)
+        return "  ".join(f"{state}: {probability:.6g}" for state, probability in pairs)
+
+    lines = [line(*pair) for pair in enumerate(variables.names)]
+    return table({"variable": variables.names, "marginal": lines})

@@ -1,0 +1,23 @@
+"""Classes of vertices that may be updated together."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from varinf.arrays import Ints
+
+
+def colour(claims: Iterable[Iterable[Hashable]]) -> Ints:
+    """A colour for each item, so that two items that claim the same thing differ. Greedy, in order."""
+    taken: defaultdict[Hashable, int] = defaultdict(int)
+    colours = []
+    for claim in map(tuple, claims):
+        used = 0
+        for thing in claim:
+            used |= taken[thing]
+        lowest = ~used & (used + 1)
+        for thing in claim:
+            taken[thing] |= lowest
+        colours.append(lowest.bit_length() - 1)
+    return np.array(colours, np.int64)

@@ -1,0 +1,104 @@
+"""Elimination in which a bucket that would be too large is split into mini-buckets."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from varinf.graphs.clusters import Components
+
+
+class Cap(NamedTuple):
+    """The most variables, and the most entries, that a table may have."""
+
+    variables: float
+    entries: float = math.inf
+
+    def admits(self, scope: frozenset[int], counts: Sequence[int]) -> bool:
+        return len(scope) <= self.variables and math.prod(counts[v] for v in scope) <= self.entries
+
+
+class MiniBuckets(NamedTuple):
+    """Mini-buckets in the order of elimination. Each scope starts with the variable summed out.
+
+    Attributes:
+        scopes: the variables of each.
+        parents: where each sends its message, or -1 if that is a constant.
+        homes: where each factor goes, or -1 for a constant.
+        ties: pairs of mini-buckets of one variable, forming a tree for each variable, with the
+            variables that they share.
+    """
+
+    scopes: list[tuple[int, ...]]
+    parents: list[int]
+    homes: list[int]
+    ties: list[tuple[int, int, tuple[int, ...]]]
+
+
+class Partition:
+    """How a bucket's tables are grouped: by scope alone, largest first, where they add least.
+
+    Tables are numbered: the factors, then each mini-bucket's message.
+    """
+
+    def __init__(self, counts: Sequence[int], cap: Cap) -> None:
+        self.counts, self.cap = counts, cap
+
+    def __call__(self, variable: int, tables: dict[int, frozenset[int]]) -> list[list[int]]:
+        if self.cap.admits(frozenset().union(*tables.values()), self.counts):
+            return [list(tables)]
+        groups: list[list[int]] = []
+        scopes: list[frozenset[int]] = []
+        for table in sorted(tables, key=lambda table: -len(tables[table])):
+            scope = tables[table]
+            recent = range(max(len(scopes) - 32, 0), len(scopes))  # Keeps a hub's bucket linear.
+            fitting = [
+                i
+                for i in recent
+                if scope <= scopes[i] or self.cap.admits(scopes[i] | scope, self.counts)
+            ]
+            best = min(fitting, key=lambda i: len(scope - scopes[i]), default=len(scopes))
+            if best == len(scopes):
+                groups.append([])
+                scopes.append(scope)
+            groups[best].append(table)
+            scopes[best] |= scope
+        return groups
+
+
+def mini_buckets(
+    factors: Iterable[Sequence[int]], order: Sequence[int], partition: Partition
+) -> MiniBuckets:
+    """Eliminate along an order. A factor that passes the cap by itself is left whole."""
+    rank = {variable: position for position, variable in enumerate(order)}
+    buckets: defaultdict[int, dict[int, frozenset[int]]] = defaultdict(dict)
+    goes_to: list[int] = []
+
+    def add(scope: Sequence[int]) -> None:
+        if scope:
+            buckets[min(scope, key=rank.__getitem__)][len(goes_to)] = frozenset(scope)
+        goes_to.append(-1)
+
+    for scope in factors:
+        add(scope)
+    count, scopes, ties = len(goes_to), [], []
+    for variable in order:
+        tables, first = buckets.pop(variable, {}), len(scopes)
+        for group in partition(variable, tables):
+            for table in group:
+                goes_to[table] = len(scopes)
+            joined = {variable}.union(*map(tables.__getitem__, group))
+            scopes.append(tuple(sorted(joined, key=rank.__getitem__)))
+            add(scopes[-1][1:])
+        if len(scopes) > first + 1:
+            ties += _ties(scopes, range(first, len(scopes)))
+    return MiniBuckets(scopes, goes_to[count:], goes_to[:count], ties)
+
+
+def _ties(scopes: list[tuple[int, ...]], own: range) -> list[tuple[int, int, tuple[int, ...]]]:
+    """The spanning tree over one variable's mini-buckets that shares the most variables."""
+    pairs = combinations(own, 2) if len(own) <= 32 else ((own[0], other) for other in own[1:])
+    shared = [(i, j, tuple(v for v in scopes[i] if v in scopes[j])) for i, j in pairs]
+    linked = Components()
+    return [tie for tie in sorted(shared, key=lambda tie: -len(tie[2])) if linked.join(*tie[:2])]

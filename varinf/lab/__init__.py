@@ -1,0 +1,5 @@
+"""Comparing runs, and drawing them."""
+
+from varinf.lab.comparison import Comparison, compare
+
+__all__ = ["Comparison", "compare"]
