@@ -17,7 +17,8 @@ _LEAST_MASS = 1e-2
 
 
 class _Point(NamedTuple):
-    """Shifts followed by the weights' logits; and there, the bound and what steers the next step."""
+    """Shifts followed by the weights' logits; and there, the bound and what steers the next
+    step."""
 
     where: Floats
     bound: float

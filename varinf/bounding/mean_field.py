@@ -1,7 +1,7 @@
 """Mean field by block coordinate ascent: a lower bound at every step.
 
-Q is a product over blocks of variables. The best Q_k given the others is a model over block k alone,
-whose log tables are the expectations of ours; the exact engine calibrates it. Then
+Q is a product over blocks of variables. The best Q_k given the others is a model over block k
+alone, whose log tables are the expectations of ours; the exact engine calibrates it. Then
 
     ln Z ≥ E_Q[ln P̃] + H(Q) = ln Z_k + Σ_{j≠k} H(Q_j).
 

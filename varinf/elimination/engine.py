@@ -129,7 +129,8 @@ class Engine:
         return self if rows == 1 else _with_rows(self, rows)
 
     def _cases(self, limits: Limits, logs: Floats, progress: Progress) -> Iterator[_Case]:
-        """The problem for each joint state of the conditioned variables; `logs` is `[part, entry]`."""
+        """The problem for each joint state of the conditioned variables; `logs` is `[part,
+        entry]`."""
         way = self.fit(limits, len(logs))
         plan = self._plain_plan if way is self._plain else Plan(way.tree, self._scopes, way.cuts)
         ones = np.full((len(logs), self.counts[self._padding].sum()), -np.inf)
@@ -198,7 +199,8 @@ class Engine:
     def choose(
         self, logs: Floats, limits: Limits, count: int, rng: np.random.Generator | None
     ) -> Ints:
-        """The entry that each leaf takes, `[leaf, count]`, in samples or, with no `rng`, the mode."""
+        """The entry that each leaf takes, `[leaf, count]`, in samples or, with no `rng`, the
+        mode."""
         best, chosen = -np.inf, np.zeros((len(self.leaves), count), np.int64)
         for case in self._cases(limits, logs[None], no_progress):
             run = partial(self._choose, case, count, rng)

@@ -94,7 +94,8 @@ def _calibrated(model: Model, problem: Problem, logs: Array, shown: bool = False
 
 @dataclass(frozen=True, eq=False)
 class Exact:
-    """A calibrated model. `log_z` is ln Z given the evidence: in a Bayesian network, ln P(evidence).
+    """A calibrated model. `log_z` is ln Z given the evidence: in a Bayesian network, ln
+    P(evidence).
 
     If the evidence is impossible, `log_z` is -inf and any probability raises `ImpossibleError`;
     under a JAX transformation, where nothing can be raised, the probabilities are all zero.

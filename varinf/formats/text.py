@@ -53,7 +53,7 @@ class Numbers:
 
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
-        self.text = re.sub(r"#.*", "", text)
+        self.text = re.sub(r"#.*", "", text).replace("\N{NO-BREAK SPACE}", " ")
 
     @cached_property
     def values(self) -> Floats:

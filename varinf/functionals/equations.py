@@ -42,7 +42,8 @@ def value(functional: Functional, beliefs: Beliefs) -> Array:
 
 @precise
 def constraints(functional: Functional, beliefs: Beliefs) -> Multipliers:
-    """marg_s(b_a) − b_s on each link and Σ b_r − 1 on each region, laid out like their multipliers."""
+    """marg_s(b_a) − b_s on each link and Σ b_r − 1 on each region, laid out like their
+    multipliers."""
     operator = functional.operator
     b = jax.tree.map(lambda b, live: jnp.where(live, b, 0), Beliefs(*beliefs), functional.live)
     return Multipliers(

@@ -29,8 +29,8 @@ def FactoredEnergy(model: Model, graph: ClusterGraph | None = None) -> Functiona
 def Bethe(model: Model) -> Functional:
     """F = Σ_a E_b[ln φ_a] + Σ_a H(b_a) + Σ_i (1 − degree_i) H(b_i), on the factor graph.
 
-    Its stationary points are the fixed points of loopy belief propagation. It is exact if the factor
-    graph has no loop, and otherwise an estimate that may lie on either side of ln Z.
+    Its stationary points are the fixed points of loopy belief propagation. It is exact if the
+    factor graph has no loop, and otherwise an estimate that may lie on either side of ln Z.
     """
     layout = factor_layout(model.structure)
     return build(model, layout, None, _kind(layout), "Bethe")

@@ -146,7 +146,8 @@ def placements(
 def _blocks(
     clusters: Scopes, sepsets: Scopes, links: Ints, counts: Ints
 ) -> tuple[tuple[Block, ...], Ints, Ints]:
-    """The largest groups of like clusters, and the orders of clusters and links that lead with them."""
+    """The largest groups of like clusters, and the orders of clusters and links that lead with
+    them."""
     wholes, parts = clusters.take(links[:, 0]), sepsets.take(links[:, 1])
     axes = Scopes(
         wholes.locate(parts) - np.repeat(wholes.offsets[:-1], parts.arities), parts.arities

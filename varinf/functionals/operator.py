@@ -67,8 +67,8 @@ class Block(NamedTuple):
 class Operator:
     """Blocks come first in the cluster and link vectors, and the ragged rest last.
 
-    Among the rest, cluster entry `entries[i]` agrees with link entry `slots[i]`. The link and sepset
-    vectors are both read in rows of `width`, and link row i copies sepset row `rows[i]`.
+    Among the rest, cluster entry `entries[i]` agrees with link entry `slots[i]`. The link and
+    sepset vectors are both read in rows of `width`, and link row i copies sepset row `rows[i]`.
     """
 
     blocks: tuple[Block, ...] = static()
@@ -105,7 +105,8 @@ class Operator:
         return jnp.concatenate([*parts, self._sum_rest(PLAIN, self._rest(clusters))])
 
     def absorb(self, domain: Domain, clusters: Array, links: Array) -> Array:
-        """Each cluster's table times those of its links; in logs, the transpose of `marginalize`."""
+        """Each cluster's table times those of its links; in logs, the transpose of
+        `marginalize`."""
         parts = [
             reduce(domain.times, map(block.broadcast, ports, block.ports), tables).ravel()
             for (block, tables), ports in zip(

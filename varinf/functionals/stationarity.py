@@ -30,8 +30,8 @@ from varinf.functionals.segments import static
 class Update:
     """The four equations for one functional, in plain numbers or in logs.
 
-    `tables` are θ_a / c_a and θ_s / (c_s + Σ c_a), as plain numbers scaled to a largest entry of 1. `powers` are
-    c_a / (c_s + Σ c_a) on each link entry, or None if all are 1.
+    `tables` are θ_a / c_a and θ_s / (c_s + Σ c_a), as plain numbers scaled to a largest entry of 1.
+    `powers` are c_a / (c_s + Σ c_a) on each link entry, or None if all are 1.
     """
 
     domain: Domain = static()

@@ -9,7 +9,8 @@ from varinf.arrays import Ints
 
 
 def colour(claims: Iterable[Iterable[Hashable]]) -> Ints:
-    """A colour for each item, so that two items that claim the same thing differ. Greedy, in order."""
+    """A colour for each item, so that two items that claim the same thing differ. Greedy, in
+    order."""
     taken: defaultdict[Hashable, int] = defaultdict(int)
     colours = []
     for claim in map(tuple, claims):

@@ -175,7 +175,9 @@ def _greedy(
         near = graph[vertex]
         width, entries = max(width, len(near)), entries + _entries(counts, vertex, near)
         if width >= MAX_WIDTH or entries > ceiling:
-            return Order(order + sorted(graph, key=queued.__getitem__), width, math.inf), steps
+            return Order(
+                order + sorted(graph, key=queued.__getitem__), min(width, MAX_WIDTH), math.inf
+            ), steps
         changed = set(near)
         for a in near if fill[vertex] else ():
             for b in near - graph[a]:

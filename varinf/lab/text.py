@@ -6,7 +6,8 @@ from tabulate import tabulate
 
 
 def printable(text: object) -> str:
-    """Text from a user's file, with control characters spelled out so that no terminal obeys them."""
+    """Text from a user's file, with control characters spelled out so that no terminal obeys
+    them."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 

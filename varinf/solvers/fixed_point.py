@@ -95,7 +95,8 @@ class FixedPoint(Solver):
         return state._replace(messages=messages, in_logs=unsafe), residual
 
     def _sweeps(self, update: Update, messages: Messages, count: Array) -> tuple[Messages, Array]:
-        """The messages after some sweeps, and their residual. No sweeps are one that moves nothing."""
+        """The messages after some sweeps, and their residual. No sweeps are one that moves
+        nothing."""
         domain, operator = update.domain, update.operator
         kept = jnp.where(count > 0, self.damping, 1).astype(messages.damped.dtype)
 

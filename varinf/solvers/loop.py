@@ -66,11 +66,8 @@ def iterate(
         rounds = int(np.clip(_CALL_SECONDS / round_seconds, 2, _ROUNDS))
         before, began = int(run.steps), time.perf_counter()
         run, trace = advance(functional, run, limits, rounds, 1)
-        trace = jax.tree.map(np.asarray, trace)
-        elapsed, trace = (
-            time.perf_counter() - began,
-            jax.tree.map(lambda x, n=(trace.steps >= 0).sum(): x[:n], trace),
-        )
+        trace = _filled(trace)
+        elapsed = time.perf_counter() - began
         shares = (trace.steps - before) / max(int(run.steps) - before, 1)
         pieces.append(trace._replace(seconds=clock + elapsed * shares))
         clock, round_seconds = clock + elapsed, elapsed / len(shares)
@@ -79,6 +76,11 @@ def iterate(
         progress(done - shown)
         shown = done
     return run, jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+def _filled(trace: Trace) -> Trace:
+    count = (np.asarray(trace.steps) >= 0).sum()
+    return jax.tree.map(lambda column: np.asarray(column)[:count], trace)  # type: ignore[no-any-return]
 
 
 def _fraction(run: Run, limits: Limits, first: float) -> float:

@@ -1,0 +1,66 @@
+"""What the benchmarks share: the corpus, clocks, and fresh processes."""
+
+import json
+import multiprocessing
+import os
+import platform
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import varinf as vi
+
+
+def corpus() -> dict[str, dict[str, Any]]:
+    """The index of the models under `VARINF_CORPUS`; the benchmark is skipped if that is unset."""
+    if not os.environ.get("VARINF_CORPUS"):
+        print("skipped: VARINF_CORPUS is not set")
+        raise SystemExit(0)
+    return json.loads(Path(os.environ["VARINF_CORPUS"], "index.json").read_text())
+
+
+def path_of(name: str) -> Path:
+    """The file of a corpus model."""
+    return Path(os.environ["VARINF_CORPUS"], corpus()[name]["model"])
+
+
+def load(name: str) -> Any:
+    """A corpus model with its evidence."""
+    entry, root = corpus()[name], Path(os.environ["VARINF_CORPUS"])
+    evidence = root / entry["evidence"] if entry.get("evidence") else None
+    return vi.read(path_of(name), evidence).observe(entry.get("observe", {}))
+
+
+def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
+    """The seconds that a call takes, and its result."""
+    began = time.perf_counter()
+    result = job(*arguments, **options)
+    return time.perf_counter() - began, result
+
+
+def fresh(job: Callable[..., Any], *arguments: Any, seconds: float | None = None) -> Any:
+    """Call a module's function in a new process. None if it does not answer in time."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(job, arguments).get(seconds)
+        except multiprocessing.TimeoutError:
+            return None
+
+
+def announce(title: str, *packages: str) -> None:
+    """Head a benchmark's output with what it ran on."""
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", *packages))
+    print(f"\n## {title}\n\n{os.cpu_count()} cores, {platform.machine()}; {versions}\n", flush=True)
+
+
+def row(*cells: object) -> None:
+    """One line of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    """The head of a Markdown table."""
+    row(*cells)
+    row(*["---"] * len(cells))

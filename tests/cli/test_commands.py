@@ -1,0 +1,138 @@
+import json
+
+import pytest
+from oracle import (
+    CORPUS,
+    DATA,
+    assert_same_marginals,
+    corpus_arguments,
+    corpus_marginals,
+    corpus_names,
+    needs_corpus,
+)
+
+from varinf.cli import main
+
+CASES = DATA / "cases"
+EXPECTED = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture
+def varinf(capsys):
+    def run(*arguments, as_json=True):
+        status = main([*map(str, arguments), *["--json"] * as_json])
+        out, err = capsys.readouterr()
+        return status, json.loads(out, parse_constant=pytest.fail) if out and as_json else out, err
+
+    return run
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_awkward_files(varinf, name):
+    expected = EXPECTED[name]
+    options = ["--evidence", CASES / expected["evidence"]] if "evidence" in expected else []
+    options += [f"--observe={key}={state}" for key, state in expected.get("observe", {}).items()]
+    status, result, err = varinf("exact", CASES / name, *options)
+    assert status == expected["exit"]
+    if status == 0:
+        assert (result["kind"], result["log_z"]) == (
+            "exact",
+            pytest.approx(expected["log_z"], abs=1e-9),
+        )
+        assert_same_marginals(result["marginals"], expected.get("marginals", {}), 1e-9)
+    elif status == 1:
+        assert result["log_z"] is None and "impossible" in err
+    else:
+        assert not result and err.count("\n") == 1 and name in err
+        assert expected.get("names", "") in err.replace(str(CASES / name), "")
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    "name", corpus_names(lambda entry: (entry.get("log2_clique_entries") or 0) <= 31)
+)
+def test_exact_on_the_corpus(varinf, name):
+    status, result, _ = varinf("exact", *corpus_arguments(name))
+    assert status == 0
+    assert result["log_z"] == pytest.approx(
+        CORPUS[name]["log_z"], abs=CORPUS[name]["log_z_tolerance"]
+    )
+    assert_same_marginals(result["marginals"], corpus_marginals(name), 1e-8)
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", ["alarm", "Promedus_11", "Pedigree_11", "Grids_12"])
+def test_compare_on_real_models(varinf, name):
+    status, result, _ = varinf("compare", *corpus_arguments(name), "--max-steps", 2000)
+    assert status == 0
+    assert result["bounds"]["lower"] <= result["exact"]["log_z"] <= result["bounds"]["upper"]
+    for run in result["runs"]:
+        assert None not in (
+            run["log_z"],
+            run["residual"],
+            run["log_z_error"],
+            run["marginal_error"],
+        )
+
+
+def test_compare_on_the_built_in_model(varinf, tmp_path):
+    status, result, _ = varinf("compare", "--plot", tmp_path / "runs.png")
+    assert status == 0 and (tmp_path / "runs.png").read_bytes().startswith(b"\x89PNG")
+    runs = {(run["functional"], run["solver"]): run for run in result["runs"]}
+    assert {run["status"] for run in runs.values()} == {"converged"}
+    assert runs["clique-tree", "adam"]["marginal_error"] < 1e-6
+    assert runs["bethe", "adam"]["log_z"] == pytest.approx(runs["bethe", "fixed-point"]["log_z"])
+
+
+def test_compare_goes_on_without_an_exact_answer(varinf):
+    arguments = ("compare", CASES / "too_wide.uai", "--seconds", 0.5, "--solver", "fixed-point")
+    status, result, _ = varinf(*arguments)
+    assert (status, result["exact"]) == (0, None)
+    assert result["bounds"]["lower"] <= result["bounds"]["upper"]
+    assert "out of reach" in varinf(*arguments, as_json=False)[1]
+
+
+def test_solve_exits_1_when_it_does_not_converge(varinf):
+    arguments = ("solve", CASES / "unsorted_scopes.uai", "--functional", "clique-tree")
+    status, result, err = varinf(*arguments, "--max-steps", 1)
+    assert (status, result["status"], result["kind"]) == (1, "max-steps", "estimate")
+    assert "not converged" in err
+    status, result, _ = varinf(*arguments)
+    assert (status, result["kind"]) == (0, "exact")
+    assert_same_marginals(result["marginals"], EXPECTED["unsorted_scopes.uai"]["marginals"], 1e-7)
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+@pytest.mark.parametrize("command", ["exact", "solve", "bounds", "compare"])
+def test_impossible_evidence_is_no_answer(varinf, command, as_json):
+    arguments = (CASES / "impossible.uai", "--evidence", CASES / "impossible.uai.evid")
+    status, _, err = varinf(command, *arguments, as_json=as_json)
+    assert status == 1 and "impossible" in err
+
+
+def test_info(varinf):
+    status, result, _ = varinf("info", CASES / "too_wide.uai")
+    assert (status, result["variables"], result["width"]) == (0, 50, 49)
+    assert result["memory"] > 2**50
+
+
+def test_a_state_may_hold_an_equals_sign(varinf):
+    _, result, _ = varinf("exact", CASES / "odd_names.bif", "--observe", "default_rate=>=7.5")
+    assert result["marginals"]["default_rate"] == pytest.approx([0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["exact", "--observe", "A"], "NAME=STATE"),
+        (["exact", "--observe", "A=a0", "--observe", "A=a1"], "already observed"),
+        (["exact", "--evidence", "absent.evid"], "absent.evid"),
+        (["solve", "--solver", "fixed-point", "--damping", "1"], "damping"),
+        (["solve", "--tol", "nan"], "tol"),
+        (["bounds", "--max-cluster", "0"], "max_cluster"),
+        (["compare", "--plot", "runs.doc"], ".png"),
+    ],
+)
+def test_refused_options(varinf, options, words):
+    status, result, err = varinf(*options, CASES / "default_row.bif")
+    assert (status, result) == (2, "") and words in err

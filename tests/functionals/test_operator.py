@@ -1,0 +1,58 @@
+import jax
+import numpy as np
+import pytest
+from oracle import random_model
+
+import varinf as vi
+from varinf.functionals import layout, segments
+from varinf.functionals.domains import LOG, PLAIN, SUM
+from varinf.graphs.regions import cluster_regions, factor_regions
+
+WIDE = vi.examples.random_pairwise(4, vi.examples.complete_edges(4), 9)
+TWISTED = vi.ClusterGraph(
+    [(0, 1, 2), (3, 2, 1), (3, 0)], [(0, 1), (1, 2), (0, 2)], [(2, 1), (3,), (0,)]
+)
+
+
+@pytest.mark.parametrize("dense_entries", [1, 10**9])
+@pytest.mark.parametrize(
+    ("model", "graph"),
+    [(random_model(3, n=5, factors=9, observed=0), None), (WIDE, None), (WIDE, TWISTED)],
+)
+def test_the_operator_against_einsum(x64, monkeypatch, dense_entries, model, graph):
+    for module in (layout, segments):
+        monkeypatch.setattr(module, "DENSE_ENTRIES", dense_entries)
+    structure = model.structure
+    regions = factor_regions(structure) if graph is None else cluster_regions(structure, graph)
+    compiled = layout.Layout.of(structure, regions)
+    operator, rng = compiled.operator, np.random.default_rng(0)
+    assert operator.blocks or dense_entries > 1
+    clusters, sepsets, links = (rng.random(s.size) for s in (*operator.regions, operator.links))
+
+    @jax.jit
+    def everything(operator):
+        logs = operator.send(LOG, np.log(clusters), np.log(links))
+        sent = [
+            operator.marginalize(clusters),
+            operator.send(PLAIN, clusters, links),
+            jax.numpy.exp(logs),
+        ]
+        return (
+            sent,
+            operator.spread(links),
+            operator.select(sepsets),
+            operator.collect(SUM, 0 * sepsets, links),
+        )
+
+    sent, spread, selected, collected = everything(operator)
+    marginals, plain, logs = map(compiled.link_tables, sent)
+    tables, messages = compiled.cluster_tables(clusters), compiled.link_tables(links)
+    for link, (a, s) in enumerate(regions.links):
+        own, onto = [tables[a], regions.clusters[a]], regions.sepsets[s]
+        np.testing.assert_allclose(marginals[link], np.einsum(*own, onto))
+        for other, (b, t) in enumerate(regions.links):
+            own += [messages[other], regions.sepsets[t]] * int(b == a and other != link)
+        np.testing.assert_allclose(plain[link], np.einsum(*own, onto))
+        np.testing.assert_allclose(logs[link], plain[link])
+    assert np.dot(spread, clusters) == pytest.approx(np.dot(links, sent[0]))
+    assert np.dot(selected, links) == pytest.approx(np.dot(sepsets, collected))

@@ -1,0 +1,93 @@
+import ast
+import doctest
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import varinf as vi
+
+ROOT = Path(__file__).parent.parent
+SOURCES = sorted(path for path in (ROOT / "varinf").rglob("*.py") if path.stem != "__main__")
+LAYERS = [
+    {"errors", "arrays", "memory", "output", "progress"},
+    {"graphs"},
+    {"factor", "model", "results"},
+    {"formats", "examples"},
+    {"elimination"},
+    {"functionals"},
+    {"solvers"},
+    {"bounding"},
+    {"lab"},
+    {"cli"},
+]
+
+
+def python(code):
+    return subprocess.run(
+        [sys.executable, "-c", code], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def test_imports_follow_the_layers():
+    rank = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    for path in SOURCES:
+        own = path.relative_to(ROOT / "varinf").with_suffix("").parts[0]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if (
+                isinstance(node, ast.ImportFrom)
+                and node.module.startswith("varinf.")
+                and own in rank
+            ):
+                assert rank[node.module.split(".")[1]] <= rank[own], f"{path} imports {node.module}"
+
+
+def test_exact_inference_does_not_load_jax_yet_models_become_pytrees():
+    code = """
+import sys, varinf as vi
+model = vi.examples.asia()
+vi.exact(model).marginals
+print("jax" in sys.modules)
+import jax
+print(len(jax.tree.leaves(model)))
+"""
+    assert python(code).split() == ["False", "3"]
+
+
+def test_importing_changes_no_setting_and_starts_no_backend():
+    code = """
+import jax
+before = dict(jax.config.values)
+from varinf import *
+print(before == {key: jax.config.values[key] for key in before}, len(jax._src.xla_bridge._backends))
+"""
+    assert python(code).split() == ["True", "0"]
+
+
+def test_every_public_name_is_documented():
+    assert all(getattr(vi, name).__doc__ for name in vi.__all__)
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in SOURCES if ">>>" in p.read_text(encoding="utf-8")], ids=lambda p: p.stem
+)
+def test_docstring_examples(path):
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    result = doctest.testmod(module)
+    assert result.attempted and not result.failed
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name
+)
+def test_the_manual(path, tmp_path, monkeypatch):
+    """Its examples run, in order, and its links lead somewhere."""
+    text, scope = path.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (path.parent / target).exists(), target
+    monkeypatch.chdir(tmp_path)
+    for example in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(example, scope)
