@@ -1,7 +1,7 @@
 """A parallel sweep through `solve` against one of PGMax's, at the same precision.
 
-Each figure is the median of three warm calls of 100 sweeps, divided by 100. Ours is the whole of
-`solve`: the start, a residual every tenth sweep, and the final beliefs and ln Z. PGMax's is its
+Each figure is the median of three warm calls of 200 sweeps, divided by 200. Ours is the whole of
+`solve`: the start, a residual every 20 sweeps, and the final beliefs and ln Z. PGMax's is its
 compiled loop alone.
 """
 
@@ -18,7 +18,7 @@ import numpy as np
 import varinf as vi
 from experiments.harness import announce, header, row, timed
 
-SWEEPS = 100
+SWEEPS = 200
 SIZES = [(300, 2), (100, 4), (100, 16)]
 
 

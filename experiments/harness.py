@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import platform
+import re
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -64,3 +65,8 @@ def header(*cells: str) -> None:
     """The head of a Markdown table."""
     row(*cells)
     row(*["---"] * len(cells))
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held, on Linux."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -9,9 +9,9 @@ from typing import Any
 _MODULES = {
     "errors": ["ImpossibleError", "InputError", "TooLargeError"],
     "model": ["Model"],
-    "formats": ["read"],
+    "formats": ["read", "write"],
     "graphs": ["ClusterGraph", "bethe_graph", "clique_tree"],
-    "elimination": ["exact"],
+    "elimination": ["exact", "exact_batch"],
     "functionals": [
         "Beliefs",
         "Bethe",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from varinf.errors import TooLargeError
+from varinf.errors import InputError, TooLargeError
 
 _SAFE_SHARE = 0.7
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -13,6 +13,8 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 def allowance(limit: float | None = None) -> float:
     """`limit` in bytes if it is given, otherwise a safe share of the free memory."""
     if limit is not None:
+        if not limit > 0:
+            raise InputError(f"a memory limit must be positive, not {limit}")
         return limit
     free = psutil.virtual_memory().available
     # psutil reports the host's memory, which a container may not have.

@@ -1,9 +1,11 @@
 import json
 
+import numpy as np
 import pytest
 from oracle import (
     CORPUS,
     DATA,
+    Enumeration,
     assert_same_marginals,
     corpus_arguments,
     corpus_marginals,
@@ -11,6 +13,7 @@ from oracle import (
     needs_corpus,
 )
 
+import varinf as vi
 from varinf.cli import main
 
 CASES = DATA / "cases"
@@ -136,3 +139,50 @@ def test_a_state_may_hold_an_equals_sign(varinf):
 def test_refused_options(varinf, options, words):
     status, result, err = varinf(*options, CASES / "default_row.bif")
     assert (status, result) == (2, "") and words in err
+
+
+def test_further_queries_and_result_files(varinf, tmp_path):
+    path = CASES / "shuffled_rows.bif"
+    oracle = Enumeration(vi.read(path).observe({"C": [1, 3]}))
+    files = [f"--write-{task}={tmp_path / task}" for task in ("pr", "mar", "map")]
+    queries = [
+        "--likelihood=C=1,3",
+        "--joint=C",
+        "--joint=A",
+        "--entropy",
+        "--samples=3",
+        "--beliefs",
+    ]
+    status, result, _ = varinf("exact", path, *queries, *files)
+    assert status == 0 and len(result["samples"]["B"]) == 3
+    np.testing.assert_allclose(result["joint"]["table"], oracle.joint("CA"))
+    np.testing.assert_allclose(result["clique_beliefs"][0]["table"], oracle.p)
+    assert result["map"]["states"] == {"A": "a1", "B": "b0", "C": "no"}
+    pr, mar, best = ((tmp_path / task).read_text().split() for task in ("pr", "mar", "map"))
+    assert (pr[0], float(pr[1])) == ("PR", pytest.approx(oracle.log_z / np.log(10)))
+    assert mar[:3] == ["MAR", "3", "2"] and float(mar[3]) == pytest.approx(oracle.joint("A")[0])
+    assert best == ["MAP", "3", "1", "0", "1"]
+    assert "P(C, A)" in varinf("exact", path, *queries, "--map", as_json=False)[1]
+
+
+def test_rows_of_evidence(varinf, tmp_path):
+    (tmp_path / "rows.csv").write_text("0,1\n0,\n0,1\n,\n")
+    arguments = ("exact", CASES / "impossible.uai", "--rows", tmp_path / "rows.csv")
+    status, result, _ = varinf(*arguments)
+    assert (status, result["possible"]) == (0, [True, False, True])
+    assert result["log_z"] == [0, None, pytest.approx(np.log(2))]
+    lines = varinf(*arguments, as_json=False)[1].splitlines()
+    assert lines[:3] == [
+        "row,possible,exact_log_z,P(0=0),P(0=1),P(1=0),P(1=1)",
+        "0,True,0.0,1.0,0.0,1.0,0.0",
+        "1,False,-inf,,,,",
+    ]
+
+
+def test_convert_keeps_the_evidence(varinf, tmp_path):
+    assert (
+        varinf("convert", CASES / "shuffled_rows.bif", tmp_path / "m.fg", "--observe=C=yes")[0] == 0
+    )
+    assert varinf("exact", tmp_path / "m.fg")[1]["log_z"] == pytest.approx(
+        EXPECTED["shuffled_rows.bif"]["log_z"]
+    )

@@ -121,8 +121,8 @@ def test_an_unfinished_run_on_a_tree_is_only_an_estimate():
 
 def test_the_trace_and_zero_tolerance():
     functional = vi.Bethe(vi.examples.misconception())
-    run = vi.solve(functional, vi.FixedPoint(), tol=0, max_steps=6005, trace=True)
-    assert run.trace.steps.tolist() == [*range(0, 6001, 10), 6005]
+    run = vi.solve(functional, vi.FixedPoint(), tol=0, max_steps=12005, trace=True)
+    assert run.trace.steps.tolist() == [*range(0, 12001, 20), 12005]
     assert run.trace.residual[-1] == run.residual < 1e-14
     assert run.trace.log_z[-1] == pytest.approx(run.log_z)
     assert (np.diff(run.trace.seconds) >= 0).all()

@@ -14,7 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from varinf.arrays import Floats, Ints, finite_or_zero, offsets, ranges, run_max, run_sum
+from varinf.arrays import (
+    Floats,
+    Ints,
+    finite_or_zero,
+    offsets,
+    ranges,
+    run_max,
+    run_sum,
+    scatter_add,
+)
 from varinf.bounding.factors import Factors
 from varinf.graphs.mini_buckets import MiniBuckets
 from varinf.graphs.scopes import Scopes, project
@@ -136,5 +145,5 @@ class WeightedMiniBuckets:
             tables[entries].reshape(states, -1)[...] *= mass
             entropies[rows] *= mass
         raised, lowered = (side.T @ tables for side in self._sides)
-        entropies = np.bincount(self._row_buckets, entropies, len(weights))
+        entropies = scatter_add(self._row_buckets, entropies, len(weights))
         return float(bound), Slopes(raised, lowered, entropies, self._tables.T @ tables)

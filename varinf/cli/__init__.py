@@ -11,11 +11,13 @@ from varinf.errors import ImpossibleError, InputError
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 for an answer, 1 for none, and 2 for input refused."""
     options = parser().parse_args(arguments)
-    from varinf.cli import commands
+    from varinf.cli import commands, queries
     from varinf.lab.text import printable
 
     try:
-        report = getattr(commands, options.command)(options)
+        report = getattr(queries if options.command == "exact" else commands, options.command)(
+            options
+        )
         print(report.as_json() if options.json else report.text(), flush=True)
     except (InputError, ImpossibleError) as error:
         print(f"varinf: {printable(error)}", file=sys.stderr)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 
 from varinf.cli.catalog import FUNCTIONALS, SOLVERS
+from varinf.graphs.orders import HEURISTICS
 
 
 def parser() -> ArgumentParser:
@@ -27,6 +28,13 @@ def parser() -> ArgumentParser:
         sub.add_argument(
             "--observe", metavar="NAME=STATE", action="append", default=[], help="may be repeated"
         )
+        sub.add_argument(
+            "--likelihood",
+            metavar="NAME=W,W,...",
+            action="append",
+            default=[],
+            help="soft evidence: a weight for each state; may be repeated",
+        )
         sub.add_argument("--json", action="store_true", help="print one JSON object")
         return sub
 
@@ -49,10 +57,9 @@ def parser() -> ArgumentParser:
         "--plot", metavar="FILE", help="draw the runs to a .png, .svg or .pdf file"
     )
 
-    exact = command("exact", "ln Z and marginals, exactly")
-    exact.add_argument(
-        "--beliefs", action="store_true", help="with --json, add the clique tree and its beliefs"
-    )
+    _exact_options(command("exact", "ln Z, marginals and other queries, exactly"))
+    convert = command("convert", "write a model, with its evidence, as .uai or .fg")
+    convert.add_argument("target", metavar="TARGET", help="the file to write")
 
     solve = command("solve", "optimise one functional with one solver")
     solve.add_argument("--functional", choices=FUNCTIONALS, default="bethe", help="default: bethe")
@@ -74,3 +81,30 @@ def parser() -> ArgumentParser:
         )
         sub.add_argument("--seconds", type=float, metavar="S", help="the time for the bounds")
     return root
+
+
+def _exact_options(exact: ArgumentParser) -> None:
+    exact.add_argument("--order", choices=("search", *HEURISTICS), help="default: search")
+    exact.add_argument("--memory", type=float, metavar="GB", help="default: 70%% of what is free")
+    exact.add_argument(
+        "--max-seconds", type=float, metavar="S", help="refuse a longer job; default: 600"
+    )
+    exact.add_argument(
+        "--rows", metavar="CSV", help="answer for each row of evidence, as CSV or JSON"
+    )
+    queries = exact.add_argument_group("further queries")
+    queries.add_argument(
+        "--joint",
+        metavar="NAME",
+        action="append",
+        help="a variable of the joint to print; may be repeated",
+    )
+    queries.add_argument("--map", action="store_true", help="the most probable assignment")
+    queries.add_argument("--entropy", action="store_true", help="the entropy, in nats")
+    queries.add_argument("--samples", type=int, metavar="N", help="exact samples")
+    queries.add_argument("--seed", type=int, default=0, help="for the samples; default: 0")
+    queries.add_argument("--beliefs", action="store_true", help="the clique tree and its beliefs")
+    for task in ("pr", "mar", "map"):
+        queries.add_argument(
+            f"--write-{task}", metavar="FILE", help=f"write UAI's {task.upper()} result"
+        )

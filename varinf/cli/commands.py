@@ -1,9 +1,7 @@
-"""What each command does."""
+"""What each command does, other than `exact`."""
 
 import math
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +9,9 @@ import numpy as np
 
 import varinf as vi
 from varinf.cli.catalog import FUNCTIONALS, SOLVERS
+from varinf.cli.inputs import about, given, load
 from varinf.cli.reports import (
+    IMPOSSIBLE,
     Report,
     bounds_fields,
     exact_fields,
@@ -20,59 +20,20 @@ from varinf.cli.reports import (
     solution_fields,
 )
 from varinf.elimination import exact_cost
-from varinf.errors import ImpossibleError, InputError, TooLargeError
+from varinf.errors import InputError, TooLargeError
 from varinf.graphs.orders import MAX_WIDTH
 from varinf.lab.text import printable
 from varinf.memory import allowance, format_bytes
 from varinf.model import Model
 
-_IMPOSSIBLE = str(ImpossibleError())
 # What `compare` spends unless told otherwise, so that it answers within about a minute.
 _EXACT_SECONDS = 20.0
 _SMALL_TREE_ENTRIES = 4000
 _ENTRY_STEPS = 4e8
 
 
-def _load(options: Namespace) -> Model:
-    if options.model is not None:
-        model = vi.read(options.model, options.evidence)
-    elif options.evidence is not None:
-        raise InputError("--evidence needs a MODEL")
-    else:
-        model = vi.examples.ising_grid(5, coupling=(-1, 1), field=(-1, 1))
-    variables = model.structure.variables
-    observed = dict(model.evidence)
-    for given in options.observe:
-        # Names and states may themselves hold "=": split where the left side is a variable.
-        splits = [
-            (given[:i].strip(), given[i + 1 :].strip()) for i, c in enumerate(given) if c == "="
-        ]
-        if not splits:
-            raise InputError(f"--observe {given}: expected NAME=STATE")
-        name, label = next((split for split in splits if split[0] in variables), splits[0])
-        with _about(f"{options.model or 'the example'}: --observe {given}"):
-            index = variables.index(name)
-            state = variables.states(index)[variables.state(index, label)]
-            if observed.setdefault(variables.names[index], state) != state:
-                raise InputError(f"variable {name} is already observed in another state")
-    return model.observe(observed) if options.observe else model
-
-
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    """Say what a refusal is about."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{subject}: {error}") from None
-
-
-def _given(options: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
 def info(options: Namespace) -> Report:
-    model = _load(options)
+    model = load(options)
     structure, cost, allowed = model.structure, exact_cost(model), allowance()
     values = model.host_flat()
     fields = {
@@ -99,38 +60,20 @@ def info(options: Namespace) -> Report:
     )
 
 
-def exact(options: Namespace) -> Report:
-    model = _load(options)
-    with _about(options.model):
-        truth = vi.exact(model, progress=True)
-
-    def fields() -> dict[str, Any]:
-        names = ("clique_beliefs", "sepset_beliefs") if options.beliefs and truth.possible else ()
-        tree = {"edges": truth.tree.edges} if names else {}
-        return exact_fields(truth) | tree | {name: getattr(truth, name) for name in names}
-
-    def text() -> str:
-        head = facts(
-            [
-                ("ln Z", f"{truth.log_z:.12g} (exact)"),
-                ("width", truth.width),
-                ("memory", format_bytes(truth.memory)),
-            ]
-        )
-        return f"{head}\n\n{marginal_table(truth.marginals)}" if truth.possible else head
-
-    return Report(fields, text, None if truth.possible else _IMPOSSIBLE)
+def convert(options: Namespace) -> Report:
+    vi.write(load(options), options.target)
+    return Report(lambda: {"written": options.target}, lambda: f"wrote {printable(options.target)}")
 
 
 def solve(options: Namespace) -> Report:
-    model, solver = _load(options), SOLVERS[options.solver]()
+    model, solver = load(options), SOLVERS[options.solver]()
     if options.damping is not None:
         if options.solver != "fixed-point":
             raise InputError("--damping needs --solver fixed-point")
         solver = replace(solver, damping=options.damping)  # type: ignore[type-var]
-    with _about(options.model):
+    with about(options):
         functional = FUNCTIONALS[options.functional](model)
-    run = vi.solve(functional, solver, progress=True, **_given(options, "tol", "max_steps"))
+    run = vi.solve(functional, solver, progress=True, **given(options, "tol", "max_steps"))
     names = {"functional": options.functional, "solver": options.solver}
     impossible = run.status == "impossible"
 
@@ -150,19 +93,19 @@ def solve(options: Namespace) -> Report:
     return Report(
         lambda: names | solution_fields(run, beliefs=True),
         text,
-        None if run.converged else _IMPOSSIBLE if impossible else failure,
+        None if run.converged else IMPOSSIBLE if impossible else failure,
     )
 
 
 def bounds(options: Namespace) -> Report:
-    found = vi.bounds(_load(options), progress=True, **_given(options, "max_cluster", "seconds"))
+    found = vi.bounds(load(options), progress=True, **given(options, "max_cluster", "seconds"))
     lines = [
         ("lower", f"{found.lower:.12g} ({found.lower_method})"),
         ("upper", f"{found.upper:.12g} ({found.upper_method})"),
         ("seconds", f"{found.seconds:.2f}"),
     ]
     return Report(
-        lambda: bounds_fields(found), lambda: facts(lines), None if found.possible else _IMPOSSIBLE
+        lambda: bounds_fields(found), lambda: facts(lines), None if found.possible else IMPOSSIBLE
     )
 
 
@@ -171,19 +114,19 @@ def compare(options: Namespace) -> Report:
         from varinf.lab.plots import check_figure_path
 
         check_figure_path(options.plot)
-    model, truth, notes = _load(options), None, []
+    model, truth, notes = load(options), None, []
     try:
         truth = vi.exact(model, max_seconds=_EXACT_SECONDS, progress=True)
     except TooLargeError as error:
         notes.append(str(error).split(";")[0])
     # Beside an exact answer the bounds are an independent check, so they stay narrower than it.
     effort = {} if truth is None else {"max_cluster": min(max(truth.width, 2), 10), "seconds": 2}
-    interval = vi.bounds(model, progress=True, **effort | _given(options, "max_cluster", "seconds"))
+    interval = vi.bounds(model, progress=True, **effort | given(options, "max_cluster", "seconds"))
 
     small = truth is not None and _tree_entries(model) <= _SMALL_TREE_ENTRIES
     runs, names = {}, []
     for what in dict.fromkeys(options.functional or ["clique-tree"] * small + ["bethe"]):
-        with _about(options.model or "the example"):
+        with about(options):
             functional = FUNCTIONALS[what](model)
         entries = functional.operator.clusters.size + functional.operator.links.size + 1
         for how in dict.fromkeys(options.solver or ["fixed-point", "adam"]):
@@ -191,7 +134,8 @@ def compare(options: Namespace) -> Report:
             settings = {
                 "max_steps": int(np.clip(_ENTRY_STEPS / entries, 200, solver.default_steps))
             }
-            settings |= _given(options, "tol", "max_steps")
+            settings |= {"check_every": 5} if options.plot else {}
+            settings |= given(options, "tol", "max_steps")
             runs[f"{what}, {how}"] = vi.solve(
                 functional, solver, trace=bool(options.plot), progress=True, **settings
             )
@@ -214,7 +158,7 @@ def compare(options: Namespace) -> Report:
     return Report(
         fields,
         lambda: "\n".join([title, *notes, "", str(comparison)]),
-        None if possible else _IMPOSSIBLE,
+        None if possible else IMPOSSIBLE,
     )
 
 

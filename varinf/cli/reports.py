@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from varinf.errors import ImpossibleError
 from varinf.lab.text import table
 from varinf.results import Marginals, Tables
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from varinf.bounding import Bounds
     from varinf.elimination import Exact
     from varinf.solvers import Solution
+
+IMPOSSIBLE = str(ImpossibleError())
 
 
 class Report(NamedTuple):
@@ -42,7 +45,9 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, np.ndarray | np.generic | float):
         finite = np.isfinite(value)
-        return np.asarray(value if finite.all() else np.where(finite, value, None)).tolist()
+        return np.asarray(
+            value if finite.all() else np.where(finite, value, np.array(None))
+        ).tolist()
     return value
 
 

@@ -16,7 +16,7 @@ from varinf.arrays import Floats, Ints, finite_or_zero, log, logsumexp, run_max
 Table: TypeAlias = tuple[Any, ...]
 
 _SAFE_LOG = 700.0  # float64 holds e^±708.
-CHUNK = 2**18
+CHUNK = 2**14
 """The entries of scratch space that a loop works through at a time."""
 
 

@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from varinf.elimination.arithmetic import CHUNK
 from varinf.elimination.contraction import ContractionTree
 
 # Both passes together, on one ordinary core. It only decides what is out of reach.
-_SECONDS_PER_MULTIPLY_ADD = 1e-10
+_SECONDS_PER_MULTIPLY_ADD = 2e-10
 # A step holds rearranged copies, messages and, on the log path, temporaries of its largest table.
 _SCRATCH_TABLES = 7
 # Logs, beliefs and index maps are kept for every entry of the leaves.
@@ -74,8 +75,8 @@ def _staged(
             carried += sum(
                 size[c] for c in tree.children[node] if begun.get(c, math.inf) < len(cuts)
             )
-    entries = carried + fullest + _SCRATCH_TABLES * max(size.values(), default=0)
+    entries = carried + fullest + _SCRATCH_TABLES * (max(size.values(), default=0) + CHUNK)
     entries += _LEAF_COPIES * sum(map(tree.size, tree.legs[: len(steps) + 1]))
-    work = sum(map(tree.cost, steps)) * (4 / 3 if cuts else 1) + 1e5 * len(steps)
+    work = sum(map(tree.cost, steps)) * (4 / 3 if cuts else 1) + 5e4 * len(steps)
     memory = 8.0 * (entries + _STEP_OVERHEAD * len(steps))
     return Budget(tree, conditioned, tuple(cuts), memory, cases * work * _SECONDS_PER_MULTIPLY_ADD)

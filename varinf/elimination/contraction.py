@@ -18,9 +18,9 @@ Legs = frozenset[int]
 # Writing an entry, and moving it about later, costs about as much as this many multiply-adds.
 WRITE_COST = 48
 # Subtrees with up to this many inputs are re-planned optimally, where a step costs enough to pay.
-_SUBTREE_INPUTS = 7
+_SUBTREE_INPUTS = 6
 _WORTH_REPLANNING = 1.5e6
-_MAX_REPLANS = 20_000
+_MAX_REPLANS = 5000
 _ALL_PAIRS_UP_TO = 24
 
 

@@ -17,6 +17,7 @@ from varinf.progress import Progress, no_progress
 
 # Matrices whose product takes fewer multiply-adds than this are not worth a BLAS call each.
 _TINY_MATRIX = 64
+_NO_VARIABLES: tuple[int, ...] = ()
 
 
 class Operand(NamedTuple):
@@ -79,7 +80,7 @@ class Plan:
             if size[small] > size[large]:
                 small, large = large, small
             ours, theirs, kept = layout.pop(small), layout.pop(large), tree.legs[node]
-            batch, summed, columns = (), (), ()
+            batch = summed = columns = _NO_VARIABLES
             for variable in theirs:
                 if variable not in ours:
                     columns += (variable,)

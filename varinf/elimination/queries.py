@@ -1,5 +1,6 @@
 """Exact inference, and the questions that a calibrated model answers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,9 @@ from varinf.results import Kind, Marginals, Tables
 MAX_SECONDS = 600.0
 # Tables and index maps for each entry of a belief that is asked for whole.
 _BYTES_PER_BELIEF_ENTRY = 160
+# Samples are drawn in lots of a fixed size, so that free memory does not change them.
+_SAMPLING_BYTES = 2**28
+_BYTES_PER_CHOICE = 32
 
 
 class Cost(NamedTuple):
@@ -200,11 +204,19 @@ class Exact:
 
     def sample(self, count: int, *, seed: int | np.random.Generator = 0) -> Ints:
         """Independent exact samples: state indices `[count, variable]`."""
-        if count < 0:
-            raise InputError(f"the number of samples cannot be negative: {count}")
-        tables = len(self._problem.network.leaves) + len(self.model.variables)
-        require(48 * count * tables, f"drawing {count} samples", self._problem.limits.memory)
-        return self._problem.network.states(self._choose(count, np.random.default_rng(seed))).T
+        if count < 0 or (isinstance(seed, int) and seed < 0):
+            raise InputError("the number of samples and the seed cannot be negative")
+        network, rng = self._problem.network, np.random.default_rng(seed)
+        require(8 * count * len(network.counts), f"holding {count} samples")
+        samples = np.empty((count, len(network.counts)), np.int64)
+        scratch = _BYTES_PER_CHOICE * (len(network.leaves) + len(network.counts))
+        step = (
+            int(min(_SAMPLING_BYTES, (self._problem.limits.memory or math.inf) / 8) // scratch) + 1
+        )
+        for start in range(0, count, step):
+            part = samples[start : start + step]
+            part[:] = network.states(self._choose(len(part), rng)).T
+        return samples
 
     def kl_from(self, q: Model | Mapping[Any, Array]) -> Array:
         """KL(Q‖P) = ln Z − E_Q[ln P̃] − H(Q).
@@ -271,5 +283,5 @@ def _expectation(beliefs: Array, logs: Array) -> Array:
 register_pytree(
     Exact,
     lambda e: ((e.model, e.log_z, e._marginals, e._logs, e._beliefs), e._problem),
-    lambda problem, leaves: Exact(*leaves, problem),
+    lambda problem, leaves: Exact(*(*leaves, problem)),
 )

@@ -1,5 +1,7 @@
-"""Model files: UAI with its evidence, BIF and libDAI's .fg, each also gzipped."""
+"""Files: UAI models, evidence and results, BIF, libDAI's .fg, and evidence rows in CSV."""
 
-from varinf.formats.files import read
+from varinf.formats.files import read, write
+from varinf.formats.rows import read_rows
+from varinf.formats.uai import write_map, write_mar, write_pr
 
-__all__ = ["read"]
+__all__ = ["read", "read_rows", "write", "write_map", "write_mar", "write_pr"]

@@ -143,7 +143,7 @@ class _Parser:
             if keyword == "default":
                 repeated, default = default >= 0, len(positions)
             elif keyword == "table":  # Here the child varies slowest.
-                repeated, source = (source >= 0).any(), len(positions) + np.arange(height)
+                repeated, source = bool((source >= 0).any()), len(positions) + np.arange(height)
                 given = [word for index in range(height) for word in given[index::height]]
             else:
                 index = self.row_index(at, _words(row[1]), parents)

@@ -1,12 +1,13 @@
 """libDAI's factor-graph files."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from varinf.arrays import Ints, offsets, ranges
 from varinf.errors import InputError
-from varinf.formats.text import Numbers
+from varinf.formats.text import Numbers, entry_words, spaced
 from varinf.graphs.scopes import Scopes, project
 from varinf.graphs.variables import Variables
 from varinf.model import Model
@@ -66,3 +67,29 @@ def _scopes(numbers: Numbers, heads: Ints, arities: Ints) -> tuple[Variables, Sc
     except InputError as error:
         culprit = counts.argmin() if counts.min() < 1 else counts.argmax()
         raise type(error)(*numbers.error(at[culprit], str(error)).args) from None
+
+
+def fg_labels(model: Model) -> Sequence[int]:
+    """The variables' names if they are all labels that the format allows, or else their indices."""
+    labels = [name for name in model.variables if isinstance(name, int) and name >= 0]
+    return labels if len(labels) == len(model.variables) else range(len(model.variables))
+
+
+def fg_lines(model: Model) -> Iterator[str]:
+    """A model's factors. A variable exists only through a factor, so a loose one gets ones."""
+    counts, labels = model.structure.variables.cardinalities, fg_labels(model)
+    loose = np.setdiff1d(np.arange(len(counts)), model.structure.scopes.members)
+    model = model.times(Scopes.singles(loose), np.zeros(counts[loose].sum()))
+    yield spaced(len(model.factors))
+    scopes = model.structure.scopes.take(model.structure.positions)
+    for scope, (_, table) in zip(scopes, model.factors, strict=True):
+        logs = np.asarray(table, float).ravel("F")
+        listed = np.flatnonzero(logs > -np.inf)
+        yield from (
+            "",
+            spaced(len(scope)),
+            spaced(*(labels[v] for v in scope)),
+            spaced(*table.shape),
+        )
+        yield spaced(len(listed))
+        yield from map(spaced, listed.tolist(), entry_words(logs[listed]))

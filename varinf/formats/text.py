@@ -3,15 +3,18 @@
 import gzip
 import re
 import zlib
-from decimal import Decimal
+from collections.abc import Iterable
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from varinf.arrays import Floats, Ints, log
 from varinf.errors import InputError, TooLargeError
+from varinf.output import replacing
 
 MAX_BYTES = 2**29
 """The most that a file may hold, or unpack to."""
@@ -24,17 +27,21 @@ _EXTREME_EXPONENT = re.compile(r"[eE][+-]?0*[1-9]\d\d")
 
 def read_text(path: Path) -> str:
     """The text of a UTF-8 file, unpacked if its name ends in .gz, with Unix line ends."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    opener = _opener(path)
     try:
         if (_unpacked_size(path) if opener is gzip.open else path.stat().st_size) > MAX_BYTES:
             raise TooLargeError(f"{path}: the file holds more than the limit of {MAX_BYTES} bytes")
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
+            return str(file.read())
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _opener(path: Path) -> Any:
+    return gzip.open if path.suffix.lower() == ".gz" else open
 
 
 def _unpacked_size(path: Path) -> int:
@@ -128,3 +135,23 @@ def precise_log(word: str) -> float:
     """The log of a number as it is written, however small; NaN if it is negative."""
     number = Decimal(word)
     return np.nan if number < 0 else float(number.ln())
+
+
+def write_text(path: Path, lines: Iterable[str]) -> None:
+    """Write a UTF-8 file whole or not at all, packed if its name ends in .gz."""
+    with replacing(path) as scratch, _opener(path)(scratch, "wt", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def entry_words(logs: Floats) -> list[str]:
+    """The entries with these logs, written in full, even beyond float64's range."""
+    extreme = (np.abs(logs) > 690) & (logs > -np.inf)
+    words = list(map(repr, np.exp(np.where(extreme, 0, logs)).tolist()))
+    for entry in np.flatnonzero(extreme):
+        words[entry] = f"{Context(18, Emin=MIN_EMIN, Emax=MAX_EMAX).exp(Decimal(logs[entry])):e}"
+    return words
+
+
+def spaced(*values: object) -> str:
+    """Values on one line."""
+    return " ".join(map(str, values))

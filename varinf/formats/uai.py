@@ -1,15 +1,18 @@
-"""The UAI competitions' model and evidence files."""
+"""The UAI competitions' model, evidence and result files."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from varinf.arrays import offsets, ranges
+from varinf.arrays import Floats, offsets, ranges
 from varinf.errors import InputError
-from varinf.formats.text import Numbers, error_at
+from varinf.formats.text import Numbers, entry_words, error_at, spaced, write_text
 from varinf.graphs.scopes import Scopes
-from varinf.graphs.variables import Variables
+from varinf.graphs.variables import Name, Variables
 from varinf.model import Model
 
 
@@ -92,3 +95,41 @@ def parse_evidence(path: Path, text: str, model: Model) -> Model:
         except InputError as error:
             raise numbers.error(at, str(error)) from None
     return model.observe({variables.names[v]: variables.states(v)[s] for v, s in observed.items()})
+
+
+def uai_lines(model: Model) -> Iterator[str]:
+    """A model's factors as a MARKOV file."""
+    structure = model.structure
+    yield from (
+        "MARKOV",
+        spaced(len(structure.variables)),
+        spaced(*structure.variables.cardinalities),
+    )
+    yield spaced(len(structure.scopes))
+    yield from (spaced(len(scope), *scope) for scope in structure.scopes.take(structure.positions))
+    for _, table in model.factors:
+        yield from ("", spaced(table.size), spaced(*entry_words(np.ravel(table).astype(float))))
+
+
+def evidence_lines(model: Model, labels: Sequence[int]) -> Iterator[str]:
+    """A model's hard evidence, with each variable under its label."""
+    observed = model.structure.observed
+    pairs = [spaced(labels[v], observed[v]) for v in np.flatnonzero(observed >= 0).tolist()]
+    yield spaced(len(pairs), *pairs)
+
+
+def write_pr(path: str | PathLike[str], log_z: float) -> None:
+    """Write a PR result file, which holds log10 Z, given the natural log."""
+    write_text(Path(path), ["PR", repr(float(log_z / np.log(10)))])
+
+
+def write_mar(path: str | PathLike[str], marginals: Mapping[Any, Floats]) -> None:
+    """Write a MAR result file: each variable's number of states, then its marginal."""
+    parts = [spaced(len(marginal), *marginal.tolist()) for marginal in marginals.values()]
+    write_text(Path(path), ["MAR", spaced(len(parts), *parts)])
+
+
+def write_map(path: str | PathLike[str], model: Model, states: Mapping[Any, Name]) -> None:
+    """Write a MAP result file: the index of each variable's state."""
+    indices = [model.states(name).index(states[name]) for name in model.variables]
+    write_text(Path(path), ["MAP", spaced(len(indices), *indices)])

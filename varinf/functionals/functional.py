@@ -1,7 +1,7 @@
 """A functional's data: what is optimised, with nothing about how."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from varinf.functionals.domains import SUM, gather
 from varinf.functionals.layout import Layout, Placement
 from varinf.functionals.operator import Operator
 from varinf.functionals.precision import precise
-from varinf.functionals.segments import static
+from varinf.functionals.segments import STATIC
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.model import Model
 from varinf.results import Kind, Marginals, Tables
@@ -61,10 +61,10 @@ class Functional:
     counts: Beliefs
     constant: Array
     operator: Operator
-    weighted: bool = static()
-    kind: Kind = static()
-    name: str = static()
-    layout: Layout = static()
+    weighted: bool = field(metadata=STATIC)
+    kind: Kind = field(metadata=STATIC)
+    name: str = field(metadata=STATIC)
+    layout: Layout = field(metadata=STATIC)
 
     @property
     def live(self) -> Beliefs:

@@ -8,7 +8,7 @@ program does not grow with the model.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ import jax.numpy as jnp
 
 from varinf.arrays import Array
 from varinf.functionals.domains import LOG, PLAIN, Domain, Monoid, gather
-from varinf.functionals.segments import Segments, static
+from varinf.functionals.segments import STATIC, Segments
 
 # From this many terms a sum of plain products is faster as a matrix product.
 _MATMUL_TERMS = 8
@@ -71,8 +71,8 @@ class Operator:
     sepset vectors are both read in rows of `width`, and link row i copies sepset row `rows[i]`.
     """
 
-    blocks: tuple[Block, ...] = static()
-    width: int = static()
+    blocks: tuple[Block, ...] = field(metadata=STATIC)
+    width: int = field(metadata=STATIC)
     clusters: Segments
     sepsets: Segments
     links: Segments

@@ -1,7 +1,6 @@
 """A flat vector cut into consecutive tables."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +14,8 @@ DENSE_ENTRIES = 2**14
 """Like tables are handled as one dense array once they have this many entries between them."""
 _MAX_RUNS = 4
 
-
-def static(**options: Any) -> Any:
-    """A dataclass field that belongs to a pytree's structure and is not a leaf."""
-    return field(metadata={"static": True}, **options)
+STATIC = {"static": True}
+"""Marks a dataclass field as part of a pytree's structure, not a leaf."""
 
 
 @jax.tree_util.register_dataclass
@@ -26,8 +23,8 @@ def static(**options: Any) -> Any:
 class Segments:
     """A few dense `runs` of (count, size), then `ragged` tables, whose entries have `ids`."""
 
-    runs: tuple[tuple[int, int], ...] = static()
-    ragged: int = static()
+    runs: tuple[tuple[int, int], ...] = field(metadata=STATIC)
+    ragged: int = field(metadata=STATIC)
     ids: Array
 
     @classmethod

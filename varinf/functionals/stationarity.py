@@ -11,7 +11,7 @@ log message out of it.
 On a cluster graph this is sum-product belief propagation.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from varinf.functionals.equations import constraints, lagrangian
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
 from varinf.functionals.operator import Operator
 from varinf.functionals.precision import precise
-from varinf.functionals.segments import static
+from varinf.functionals.segments import STATIC
 
 
 @jax.tree_util.register_dataclass
@@ -34,7 +34,7 @@ class Update:
     `powers` are c_a / (c_s + Σ c_a) on each link entry, or None if all are 1.
     """
 
-    domain: Domain = static()
+    domain: Domain = field(metadata=STATIC)
     operator: Operator
     tables: Beliefs
     powers: Array | None

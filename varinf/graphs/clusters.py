@@ -106,6 +106,24 @@ class ClusterGraph:
         """One less than the number of variables in the largest cluster."""
         return max(map(len, self.clusters), default=1) - 1
 
+    def parents(self, roots: Iterable[int] = ()) -> dict[int, int | None]:
+        """Each cluster's parent in a forest, parents first. A tree's root is its first in `roots`,
+        or else its first cluster."""
+        neighbours: list[list[int]] = [[] for _ in self.clusters]
+        for i, j in self.edges:
+            neighbours[i].append(j)
+            neighbours[j].append(i)
+        parents: dict[int, int | None] = {}
+        for root in (*roots, *range(len(neighbours))):
+            queue = [] if root in parents else [root]
+            parents.setdefault(root, None)
+            for cluster in queue:
+                queue += (
+                    children := [other for other in neighbours[cluster] if other not in parents]
+                )
+                parents.update(dict.fromkeys(children, cluster))
+        return parents
+
     def scopes(self, structure: Structure) -> tuple[Scopes, Scopes]:
         """The clusters and the sepsets by variable index."""
         indices = structure.variables.indices

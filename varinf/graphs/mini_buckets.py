@@ -82,7 +82,7 @@ def mini_buckets(
 
     for scope in factors:
         add(scope)
-    count, scopes, ties = len(goes_to), [], []
+    count, scopes, ties = len(goes_to), list[tuple[int, ...]](), []
     for variable in order:
         tables, first = buckets.pop(variable, {}), len(scopes)
         for group in partition(variable, tables):

@@ -16,7 +16,7 @@ MAX_WIDTH = 128
 
 # The search is budgeted in steps of the greedy loop, never in seconds, so that it repeats.
 # It may take one step for this many table entries of the best order so far.
-_ENTRIES_PER_STEP = 200
+_ENTRIES_PER_STEP = 1500
 _MAX_STEPS = 20_000_000
 
 
@@ -97,7 +97,7 @@ def _entries(counts: Sequence[int], vertex: int, neighbours: Iterable[int]) -> f
 def _search(graph: Graph, counts: Sequence[int]) -> Order:
     """Greedy orders and a sweep; then noisy greedy runs on the costly top of the best order."""
     best, steps = _greedy(graph, counts, "min-fill")
-    if best.entries > _ENTRIES_PER_STEP * len(graph):
+    if best.entries > _ENTRIES_PER_STEP * len(graph) / 2:
         best = min(best, measure(graph, counts, sweep(graph)), key=lambda order: order.entries)
     rng, trial = random.Random(0), 0
     # An order that no machine could run is not worth polishing.
@@ -167,7 +167,7 @@ def _greedy(
     noise = jitter or dict.fromkeys(graph, 1.0)
     queued = {v: (score[v] * noise[v], around[v], v) for v in graph}
     heap = sorted(queued.values())
-    order, width, entries, steps = [], 0, 0.0, 2 * sum(map(len, graph.values()))
+    order, width, entries, steps = list[int](), 0, 0.0, 2 * sum(map(len, graph.values()))
     while graph:
         key = heapq.heappop(heap)
         if queued[vertex := key[2]] is not key:

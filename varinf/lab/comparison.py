@@ -93,7 +93,7 @@ class Comparison:
         if self.bounds is not None:
             lines.append(f"interval  {self.bounds}")
         rows = self.rows
-        columns = {
+        columns: dict[str, list[str]] = {
             "run": [row.name for row in rows],
             "status": [row.status for row in rows],
             "work": [f"{row.work} {row.unit}" for row in rows],

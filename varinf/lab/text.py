@@ -1,6 +1,7 @@
 """Plain-text tables."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tabulate import tabulate
 
@@ -11,7 +12,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def table(columns: Mapping[str, Sequence[object]]) -> str:
+def table(columns: Mapping[Any, Sequence[object]]) -> str:
     """Columns under their headings, each cell exactly as given."""
-    cells = {heading: [printable(cell) for cell in column] for heading, column in columns.items()}
+    cells = {
+        printable(heading): [printable(cell) for cell in column]
+        for heading, column in columns.items()
+    }
     return str(tabulate(cells, headers="keys", disable_numparse=True))

@@ -3,11 +3,11 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from varinf.arrays import Array, is_jax, is_traced
 from varinf.errors import InputError
-from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.precision import precise
 from varinf.functionals.stationarity import completed
@@ -28,7 +28,7 @@ def solve(
     max_steps: int | None = None,
     start: Start = None,
     trace: bool = False,
-    check_every: int = 10,
+    check_every: int = 20,
     progress: bool = False,
 ) -> Solution:
     """Find a stationary point of a functional.
@@ -77,7 +77,8 @@ def solve(
         run.residual,
         run.steps,
         work,
-        *point,
+        point.beliefs,
+        point.multipliers,
         history,
         None if history.seconds is None else history.seconds[-1],
         code,
@@ -95,6 +96,9 @@ def _finish(
     solver: Solver, functional: Functional, run: Run, tol: Array
 ) -> tuple[Array, Point, Array, Array]:
     beliefs, multipliers = solver.point(functional, run.state)
-    log_z = lagrangian(functional, beliefs, multipliers)
-    point = Point(beliefs, completed(functional, beliefs, multipliers))
+    point = Point(beliefs, multipliers := completed(functional, beliefs, multipliers))
+    # J is Σ_r ⟨b_r, ∂J/∂b_r⟩ + c_r, which the normalisation multipliers have already summed.
+    log_z = functional.constant + sum(
+        jnp.sum(m + c) for m, c in zip(multipliers[1:], functional.counts, strict=True)
+    )
     return log_z, point, status_code(functional, run, tol), solver.work(run.state, run.steps)

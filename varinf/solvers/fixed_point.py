@@ -62,7 +62,7 @@ class FixedPoint(Solver):
         logs = operator.select(log_or_minus_inf(start.beliefs.sepsets))
         logs = operator.links.shifted(LOG.over(logs, incoming_of(functional, start.multipliers)))
         plain = operator.links.normalize(PLAIN, jnp.exp(logs))
-        in_logs = ~_safe(functional, plain)
+        in_logs = ~_safe(functional, plain).all()
         values = jnp.where(in_logs, logs, plain)
         return State(Messages(values, values, values), in_logs, Update.of(functional, PLAIN).tables)
 
@@ -76,27 +76,27 @@ class FixedPoint(Solver):
     def run(self, functional: Functional, state: State, count: Array) -> tuple[State, Array]:
         """Try plain numbers. If any came near underflow, do the same sweeps again in logs."""
 
-        def plainly(tried: tuple[Messages, Array, Array]) -> tuple[Messages, Array, Array]:
+        def plainly(tried: tuple[Messages, Array]) -> tuple[Messages, Array]:
             update = replace(Update.of(functional, PLAIN), tables=state.plain_tables)
-            messages, residual = self._sweeps(update, tried[0], count)
-            _, incoming, outgoing = messages
-            beliefs = incoming * update.operator.links.normalize(PLAIN, outgoing)
-            smallest = jnp.minimum(beliefs, update.operator.sums_sent(incoming, outgoing))
-            return messages, residual, ~_safe(functional, smallest) | (residual == jnp.inf)
-
-        def in_logs(tried: tuple[Messages, Array]) -> tuple[Messages, Array]:
-            return self._sweeps(
-                Update.of(functional), tried[0]._replace(damped=state.logs().damped), count
+            messages = self._sweeps(update, tried[0], count)
+            gaps, beliefs = _inconsistency(update, messages)
+            sums = update.operator.sums_sent(messages.incoming, messages.outgoing)
+            return messages, largest(
+                jnp.where(_safe(functional, jnp.minimum(beliefs, sums)), gaps, jnp.inf)
             )
 
-        untried = (state.messages, jnp.zeros((), functional.constant.dtype), state.in_logs)
-        messages, residual, unsafe = when(~state.in_logs, plainly, untried)
-        messages, residual = when(unsafe, in_logs, (messages, residual))
+        def in_logs(tried: tuple[Messages, Array]) -> tuple[Messages, Array]:
+            update = Update.of(functional)
+            messages = self._sweeps(update, tried[0]._replace(damped=state.logs().damped), count)
+            return messages, largest(_inconsistency(update, messages)[0])
+
+        untried = (state.messages, jnp.full((), jnp.inf, functional.constant.dtype))
+        tried = when(~state.in_logs, plainly, untried)
+        messages, residual = when(unsafe := tried[1] == jnp.inf, in_logs, tried)
         return state._replace(messages=messages, in_logs=unsafe), residual
 
-    def _sweeps(self, update: Update, messages: Messages, count: Array) -> tuple[Messages, Array]:
-        """The messages after some sweeps, and their residual. No sweeps are one that moves
-        nothing."""
+    def _sweeps(self, update: Update, messages: Messages, count: Array) -> Messages:
+        """The messages after some sweeps. No sweeps are one that moves nothing."""
         domain, operator = update.domain, update.operator
         kept = jnp.where(count > 0, self.damping, 1).astype(messages.damped.dtype)
 
@@ -106,17 +106,23 @@ class FixedPoint(Solver):
             new = operator.links.normalize(domain, outgoing)
             return Messages(domain.mix(new, old.damped, kept), incoming, outgoing)
 
-        messages = lax.fori_loop(0, jnp.maximum(count, 1), sweep, messages)
-        # The beliefs are those that the messages imply, so only the constraints can be violated.
-        outgoing = operator.links.normalize(domain, messages.outgoing)
-        ours = operator.links.normalize(domain, domain.times(messages.incoming, outgoing))
-        theirs = operator.sepsets.normalize(domain, update.sepsets(outgoing))
-        return messages, largest(domain.to_plain(ours) - operator.select(domain.to_plain(theirs)))
+        return lax.fori_loop(0, jnp.maximum(count, 1), sweep, messages)  # type: ignore[no-any-return]
+
+
+def _inconsistency(update: Update, messages: Messages) -> tuple[Array, Array]:
+    """marg_s(b_a) − b_s on each link, and those marginals before they were normalised.
+
+    The beliefs are the ones that the messages imply, so this is the whole of the residual.
+    """
+    domain, operator = update.domain, update.operator
+    outgoing = operator.links.normalize(domain, messages.outgoing)
+    marginals = domain.times(messages.incoming, outgoing)
+    ours = domain.to_plain(operator.links.normalize(domain, marginals))
+    theirs = domain.to_plain(operator.sepsets.normalize(domain, update.sepsets(outgoing)))
+    return ours - operator.select(theirs), marginals
 
 
 def _safe(functional: Functional, links: Array) -> Array:
-    """Whether every live entry is so far above underflow that no lost term could show in it."""
-    limits = jnp.finfo(links.dtype)
-    return (
-        ~functional.operator.select(functional.live.sepsets) | (links > limits.tiny / limits.eps)
-    ).all()
+    """Which entries are dead, or so far above underflow that no lost term could show in them."""
+    limits, dead = jnp.finfo(links.dtype), ~functional.operator.select(functional.live.sepsets)
+    return dead | (links > limits.tiny / limits.eps)

@@ -1,6 +1,6 @@
 """What `solve` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from varinf.arrays import Array, is_traced
 from varinf.errors import ImpossibleError
 from varinf.functionals.functional import Beliefs, Multipliers
 from varinf.functionals.layout import Layout
-from varinf.functionals.segments import static
+from varinf.functionals.segments import STATIC
 from varinf.results import Kind, Marginals, Tables
 
 
@@ -79,11 +79,11 @@ class Solution:
     seconds: Array | None
     code: Array
     flat_marginals: Array
-    functional: str = static()
-    solver: str = static()
-    unit: str = static()
-    claim: Kind = static()
-    layout: Layout = static()
+    functional: str = field(metadata=STATIC)
+    solver: str = field(metadata=STATIC)
+    unit: str = field(metadata=STATIC)
+    claim: Kind = field(metadata=STATIC)
+    layout: Layout = field(metadata=STATIC)
 
     @property
     def converged(self) -> Array:

@@ -1,0 +1,58 @@
+"""The model and the settings that a command line names."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import varinf as vi
+from varinf.errors import InputError
+from varinf.model import Model
+
+
+def load(options: Namespace) -> Model:
+    """The model with all its evidence."""
+    if options.model is not None:
+        model = vi.read(options.model, options.evidence)
+    elif options.evidence is not None:
+        raise InputError("--evidence needs a MODEL")
+    else:
+        model = vi.examples.ising_grid(5, coupling=(-1, 1), field=(-1, 1))
+    variables, observed = model.structure.variables, model.evidence
+    for text in options.observe:
+        with about(options, f"--observe {text}"):
+            index, label = _split(model, text, "STATE")
+            state = variables.states(index)[variables.state(index, label)]
+            if observed.setdefault(variables.names[index], state) != state:
+                raise InputError("the variable is already observed in another state")
+    for text in options.likelihood:
+        with about(options, f"--likelihood {text}"):
+            index, weights = _split(model, text, "W,W,...")
+            model = model.observe({variables.names[index]: weights.split(",")})
+    return model.observe(observed) if options.observe else model  # type: ignore[no-any-return]
+
+
+def _split(model: Model, text: str, form: str) -> tuple[int, str]:
+    """A variable and its value. Either may hold "=", so split where the left side is a name."""
+    variables = model.structure.variables
+    splits = [(text[:i].strip(), text[i + 1 :].strip()) for i, c in enumerate(text) if c == "="]
+    if not splits:
+        raise InputError(f"expected NAME={form}")
+    name, value = next((split for split in splits if split[0] in variables), splits[0])
+    return variables.index(name), value
+
+
+@contextmanager
+def about(options: Namespace, *details: str) -> Iterator[None]:
+    """Put the model's name before any refusal."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(
+            ": ".join([options.model or "the example", *details, str(error)])
+        ) from None
+
+
+def given(options: Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that were given, so that the rest keep the library's defaults."""
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
