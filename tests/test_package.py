@@ -13,9 +13,9 @@ import varinf as vi
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted(path for path in (ROOT / "varinf").rglob("*.py") if path.stem != "__main__")
 LAYERS = [
-    {"errors", "arrays", "memory", "output", "progress"},
+    {"errors", "arrays", "callback", "memory", "output", "progress"},
     {"graphs"},
-    {"factor", "model", "results"},
+    {"factor", "model", "pairwise", "results"},
     {"formats", "examples"},
     {"elimination"},
     {"functionals"},

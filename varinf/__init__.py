@@ -9,13 +9,17 @@ from typing import Any
 _MODULES = {
     "errors": ["ImpossibleError", "InputError", "TooLargeError"],
     "model": ["Model"],
+    "pairwise": ["to_pairwise"],
     "formats": ["read", "write"],
-    "graphs": ["ClusterGraph", "bethe_graph", "clique_tree"],
+    "graphs": ["ClusterGraph", "bethe_graph", "clique_tree", "join_graph"],
     "elimination": ["exact", "exact_batch"],
     "functionals": [
         "Beliefs",
         "Bethe",
         "FactoredEnergy",
+        "Kikuchi",
+        "MeanField",
+        "TreeReweighted",
         "Multipliers",
         "constraints",
         "energy",
@@ -24,7 +28,7 @@ _MODULES = {
         "residual",
         "value",
     ],
-    "solvers": ["FixedPoint", "Gradient", "Solution", "solve"],
+    "solvers": ["DoubleLoop", "FixedPoint", "Gradient", "Newton", "Solution", "solve"],
     "bounding": ["bounds"],
     "lab": ["compare"],
 }

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from varinf.arrays import run_max
-from varinf.bounding.factors import Factors
 from varinf.bounding.tracks import Bound, Track, lower_track, upper_track
+from varinf.elimination.factors import Factors
 from varinf.errors import InputError
 from varinf.graphs.mini_buckets import Cap
 from varinf.model import Model

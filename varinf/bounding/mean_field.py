@@ -15,8 +15,8 @@ from dataclasses import replace
 import numpy as np
 
 from varinf.arrays import Floats, Ints, finite_or_zero, offsets
-from varinf.bounding.factors import Factors
 from varinf.elimination.engine import Engine, Limits
+from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network
 from varinf.graphs.orders import Order
 from varinf.graphs.scopes import project

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from varinf.bounding.descent import Descent
-from varinf.bounding.factors import Factors
 from varinf.bounding.mean_field import BlockMeanField
-from varinf.bounding.support import SupportSearch
 from varinf.bounding.weighted import WeightedMiniBuckets
+from varinf.elimination.factors import Factors
+from varinf.elimination.support import SupportSearch
 from varinf.graphs.colouring import colour
 from varinf.graphs.mini_buckets import Cap, Partition, mini_buckets
 from varinf.graphs.orders import Order, find_order

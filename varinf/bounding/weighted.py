@@ -24,7 +24,7 @@ from varinf.arrays import (
     run_sum,
     scatter_add,
 )
-from varinf.bounding.factors import Factors
+from varinf.elimination.factors import Factors
 from varinf.graphs.mini_buckets import MiniBuckets
 from varinf.graphs.scopes import Scopes, project
 

@@ -66,10 +66,24 @@ def parser() -> ArgumentParser:
     solve.add_argument("--solver", choices=SOLVERS, default="auto", help="default: auto")
     solve.add_argument("--damping", type=float, help="for fixed-point; default: 0.5")
 
+    solve.add_argument(
+        "--schedule", choices=("parallel", "sequential", "residual"), help="for fixed-point"
+    )
+    solve.add_argument(
+        "--anderson", type=int, metavar="N", help="for fixed-point: accelerate from N sweeps"
+    )
+
     bounds = command("bounds", "a guaranteed interval for ln Z")
     command("info", "a model's size and width, and the memory that exact inference would need")
 
     for sub in (compare, solve):
+        sub.add_argument(
+            "--region-size",
+            type=int,
+            default=4,
+            metavar="N",
+            help="the longest loop of kikuchi, or the largest cluster of join-graph; default: 4",
+        )
         sub.add_argument("--tol", type=float, help="the residual at which to stop; default: 1e-9")
         sub.add_argument("--max-steps", type=int, metavar="N", help="the most steps of a run")
     for sub in (compare, bounds):

@@ -2,7 +2,6 @@
 
 import math
 from argparse import Namespace
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,12 +66,12 @@ def convert(options: Namespace) -> Report:
 
 def solve(options: Namespace) -> Report:
     model, solver = load(options), SOLVERS[options.solver]()
-    if options.damping is not None:
+    if settings := given(options, "damping", "schedule", "anderson"):
         if options.solver != "fixed-point":
-            raise InputError("--damping needs --solver fixed-point")
-        solver = replace(solver, damping=options.damping)  # type: ignore[type-var]
+            raise InputError(f"--{next(iter(settings))} needs --solver fixed-point")
+        solver = vi.FixedPoint(**settings)
     with about(options):
-        functional = FUNCTIONALS[options.functional](model)
+        functional = FUNCTIONALS[options.functional](model, options.region_size)
     run = vi.solve(functional, solver, progress=True, **given(options, "tol", "max_steps"))
     names = {"functional": options.functional, "solver": options.solver}
     impossible = run.status == "impossible"
@@ -127,16 +126,23 @@ def compare(options: Namespace) -> Report:
     runs, names = {}, []
     for what in dict.fromkeys(options.functional or ["clique-tree"] * small + ["bethe"]):
         with about(options):
-            functional = FUNCTIONALS[what](model)
+            functional = FUNCTIONALS[what](model, options.region_size)
         entries = functional.operator.clusters.size + functional.operator.links.size + 1
         for how in dict.fromkeys(options.solver or ["fixed-point", "adam"]):
-            solver = SOLVERS[how]()
-            settings = {
-                "max_steps": int(np.clip(_ENTRY_STEPS / entries, 200, solver.default_steps))
-            }
-            settings |= {"check_every": 5} if options.plot else {}
+            solver, name = SOLVERS[how](), f"{what}, {how}"
+            if solver is not None:
+                try:
+                    solver.prepare(functional)
+                except InputError as error:
+                    notes.append(f"{name} is left out: {error}")
+                    continue
+            most = 10_000 if solver is None else solver.default_steps
+            settings = {"max_steps": int(np.clip(_ENTRY_STEPS / entries, 200, most))}
+            settings |= (
+                {"check_every": min(solver.check_every, 5)} if options.plot and solver else {}
+            )
             settings |= given(options, "tol", "max_steps")
-            runs[f"{what}, {how}"] = vi.solve(
+            runs[name] = vi.solve(
                 functional, solver, trace=bool(options.plot), progress=True, **settings
             )
             names.append({"functional": what, "solver": how})

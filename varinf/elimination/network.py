@@ -71,7 +71,7 @@ class Network:
         wide = np.flatnonzero(scopes.arities > 1)
         kinds = scopes.take(wide).sorted().kinds()
         leaves = scopes.take(wide[np.unique(kinds, return_index=True)[1]])
-        alone = np.setdiff1d(self.free, leaves.members)
+        alone = self.free[np.bincount(leaves.members, minlength=len(self.counts))[self.free] == 0]
         leaves = leaves + Scopes.singles(alone) + Scopes.of([()])
         holders = leaves.smallest_holders(self.counts)
         homes = np.full(len(scopes), len(leaves) - 1)

@@ -15,10 +15,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from varinf.arrays import Array, Floats
+from varinf.callback import on_host
 from varinf.elimination.engine import Engine, Limits
 
 
-def _on_host(engine: Engine, limits: Limits, *arrays: Floats) -> Floats:
+def _run_engine(engine: Engine, limits: Limits, *arrays: Floats) -> Floats:
     """`[..., entry]` logs and directions to `[..., 1 + entry]`: ln Z, then the engine's result."""
     shape = arrays[0].shape
     rows = [array.reshape(-1, shape[-1]).astype(float) for array in arrays]
@@ -33,16 +34,8 @@ def _on_host(engine: Engine, limits: Limits, *arrays: Floats) -> Floats:
 
 
 def _call(engine: Engine, limits: Limits, *arrays: Array) -> Array:
-    dtype, shape = arrays[0].dtype, (*arrays[0].shape[:-1], 1 + arrays[0].shape[-1])
-
-    # Bytes cross over, since the callback's thread may not share the caller's 64-bit setting.
-    def run(*raw: Array) -> Array:
-        values = [np.ascontiguousarray(array).view(dtype)[..., 0] for array in raw]
-        return _on_host(engine, limits, *values)[..., None].view(np.uint8)
-
-    raw = [jax.lax.bitcast_convert_type(array, jnp.uint8) for array in arrays]
-    result = jax.ShapeDtypeStruct((*shape, dtype.itemsize), jnp.uint8)
-    return jax.lax.bitcast_convert_type(jax.pure_callback(run, result, *raw), dtype)
+    shape = (*arrays[0].shape[:-1], 1 + arrays[0].shape[-1])
+    return on_host(partial(_run_engine, engine, limits), shape, arrays[0].dtype, *arrays)
 
 
 _cumulant = Primitive("varinf_cumulant")
@@ -55,7 +48,7 @@ def _evaluate(call: Any, *arrays: Array, engine: Engine, limits: Limits) -> Arra
 
 
 def _eager(*arrays: Array, **params: Any) -> Array:
-    result = _evaluate(_on_host, *map(np.asarray, arrays), **params)
+    result = _evaluate(_run_engine, *map(np.asarray, arrays), **params)
     return jnp.asarray(result)
 
 

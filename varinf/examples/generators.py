@@ -23,6 +23,15 @@ def grid_edges(rows: int, columns: int | None = None, *, torus: bool = False) ->
     return np.concatenate([right.reshape(-1, 2), down.reshape(-1, 2)])
 
 
+def plaquettes(rows: int, columns: int | None = None, *, torus: bool = False) -> list[list[int]]:
+    """The four variables of each square of a grid numbered row by row."""
+    index = np.arange(rows * (columns or rows)).reshape(rows, -1)
+    squares = np.stack(
+        [np.roll(index, shift, (0, 1)) for shift in ((0, 0), (0, -1), (-1, 0), (-1, -1))], -1
+    )
+    return (squares if torus else squares[:-1, :-1]).reshape(-1, 4).tolist()  # type: ignore[no-any-return]
+
+
 def complete_edges(n: int) -> Ints:
     """Every pair of n variables."""
     return np.stack(np.triu_indices(n, 1), axis=1)

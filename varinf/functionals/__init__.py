@@ -1,10 +1,13 @@
 """What is optimised: beliefs, the functional, its Lagrangian and its stationarity conditions."""
 
+from varinf.functionals.counting import FractionalBethe, Kikuchi, TreeReweighted, is_concave
 from varinf.functionals.equations import constraints, energy, entropy, lagrangian, value
 from varinf.functionals.factored import Bethe, FactoredEnergy
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.functionals.mean_field import MeanField, mean_field_support
 from varinf.functionals.stationarity import (
     implied_beliefs,
+    linearized,
     messages_from_multipliers,
     multipliers_from_messages,
     residual,
@@ -14,14 +17,21 @@ __all__ = [
     "Beliefs",
     "Bethe",
     "FactoredEnergy",
+    "FractionalBethe",
     "Functional",
+    "Kikuchi",
+    "MeanField",
     "Multipliers",
     "Point",
+    "TreeReweighted",
     "constraints",
     "energy",
     "entropy",
     "implied_beliefs",
+    "is_concave",
     "lagrangian",
+    "linearized",
+    "mean_field_support",
     "messages_from_multipliers",
     "multipliers_from_messages",
     "residual",

@@ -6,7 +6,6 @@ With clusters a, sepsets s, log tables θ and counting numbers c, over all regio
     J(b, λ) = F(b) − Σ_r λ_r (Σ b_r − 1) − Σ_{a,s} ⟨λ_as, marg_s(b_a) − b_s⟩
 """
 
-import jax
 import jax.numpy as jnp
 
 from varinf.arrays import Array
@@ -17,16 +16,24 @@ from varinf.functionals.precision import precise
 
 @precise
 def energy(functional: Functional, beliefs: Beliefs) -> Array:
-    """Σ_r ⟨b_r, θ_r⟩: the expected log weight. It is -inf if a belief touches a zero."""
-    return functional.constant + sum(
-        jnp.sum(b * jnp.where((b == 0) & (theta == -jnp.inf), 0, theta))
-        for b, theta in zip(beliefs, functional.tables, strict=True)
+    """Σ_r ⟨b_r, θ_r⟩: the expected log weight, with any extra terms. It is -inf if a belief touches
+    a zero."""
+    extra = sum(term(_on_live(functional, beliefs)) for term in functional.extra)
+    return (
+        functional.constant
+        + extra
+        + sum(
+            jnp.sum(b * jnp.where((b == 0) & (theta == -jnp.inf), 0, theta))
+            for b, theta in zip(beliefs, functional.tables, strict=True)
+        )
     )
 
 
 @precise
 def entropy(functional: Functional, beliefs: Beliefs) -> Array:
-    """Σ_r c_r H(b_r), with 0 ln 0 = 0."""
+    """Σ_r c_r H(b_r), with 0 ln 0 = 0; or the functional's own entropy, if it has one."""
+    if functional.own_entropy is not None:
+        return functional.own_entropy(_on_live(functional, beliefs))
     regions = functional.operator.regions
     return -sum(
         jnp.sum(segments.expand(c) * b * log_or_zero(b))
@@ -45,7 +52,7 @@ def constraints(functional: Functional, beliefs: Beliefs) -> Multipliers:
     """marg_s(b_a) − b_s on each link and Σ b_r − 1 on each region, laid out like their
     multipliers."""
     operator = functional.operator
-    b = jax.tree.map(lambda b, live: jnp.where(live, b, 0), Beliefs(*beliefs), functional.live)
+    b = _on_live(functional, beliefs)
     return Multipliers(
         operator.marginalize(b.clusters) - operator.select(b.sepsets),
         operator.clusters.sum(b.clusters) - 1,
@@ -58,3 +65,10 @@ def lagrangian(functional: Functional, beliefs: Beliefs, multipliers: Multiplier
     """J(b, λ) = F(b) − ⟨λ, constraints(b)⟩."""
     pairs = zip(multipliers, constraints(functional, beliefs), strict=True)
     return value(functional, beliefs) - sum(jnp.sum(price * gap) for price, gap in pairs)
+
+
+def _on_live(functional: Functional, beliefs: Beliefs) -> Beliefs:
+    """Entries that zeros rule out are not variables: they are 0, and no gradient reaches them."""
+    return Beliefs(
+        *(jnp.where(live, b, 0) for b, live in zip(beliefs, functional.live, strict=True))
+    )

@@ -9,7 +9,6 @@ from varinf.graphs.regions import cluster_regions, factor_regions
 from varinf.graphs.structure import Structure
 from varinf.graphs.trees import clique_tree
 from varinf.model import Model
-from varinf.results import Kind
 
 
 def FactoredEnergy(model: Model, graph: ClusterGraph | None = None) -> Functional:
@@ -23,7 +22,7 @@ def FactoredEnergy(model: Model, graph: ClusterGraph | None = None) -> Functiona
         InputError: if no cluster holds some factor, naming the variable.
     """
     layout = _cluster_layout(model.structure, clique_tree(model) if graph is None else graph)
-    return build(model, layout, None, _kind(layout), "FactoredEnergy")
+    return build(model, layout, "FactoredEnergy")
 
 
 def Bethe(model: Model) -> Functional:
@@ -32,8 +31,7 @@ def Bethe(model: Model) -> Functional:
     Its stationary points are the fixed points of loopy belief propagation. It is exact if the
     factor graph has no loop, and otherwise an estimate that may lie on either side of ln Z.
     """
-    layout = factor_layout(model.structure)
-    return build(model, layout, None, _kind(layout), "Bethe")
+    return build(model, factor_layout(model.structure), "Bethe")
 
 
 @lru_cache(maxsize=2)
@@ -45,7 +43,3 @@ def factor_layout(structure: Structure) -> Layout:
 @lru_cache(maxsize=2)
 def _cluster_layout(structure: Structure, graph: ClusterGraph) -> Layout:
     return Layout.of(structure, cluster_regions(structure, graph))
-
-
-def _kind(layout: Layout) -> Kind:
-    return Kind.EXACT if layout.graph.is_forest else Kind.ESTIMATE

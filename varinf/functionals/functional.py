@@ -1,8 +1,8 @@
 """A functional's data: what is optimised, with nothing about how."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,18 @@ from jax import lax
 
 from varinf.arrays import Array, Ints, namespace
 from varinf.errors import InputError
+from varinf.functionals.conditionals import Conditionals
 from varinf.functionals.domains import SUM, gather
 from varinf.functionals.layout import Layout, Placement
 from varinf.functionals.operator import Operator
-from varinf.functionals.precision import precise
+from varinf.functionals.precision import any_traced, precise
 from varinf.functionals.segments import STATIC
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.model import Model
 from varinf.results import Kind, Marginals, Tables
+
+LEAST_TOTAL = 1e-6
+"""Below this, c_s + Σ c_a counts as not positive."""
 
 
 class Beliefs(NamedTuple):
@@ -44,6 +48,19 @@ class Point(NamedTuple):
 
 
 @jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Term:
+    """weight × function(beliefs, *arguments). The arguments are leaves, so they may be traced."""
+
+    function: Callable[..., Array] = field(metadata=STATIC)
+    arguments: tuple[Any, ...]
+    weight: Array = 1.0
+
+    def __call__(self, beliefs: Beliefs) -> Array:
+        return self.weight * self.function(beliefs, *self.arguments)
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Functional:
     """Log tables θ and counting numbers c on the regions of a graph. A pytree.
@@ -55,6 +72,12 @@ class Functional:
         constant: the log of the factors that have no free variable; -inf if Z = 0 was proved.
         weighted: False if every c_a is 1 and every c_s is 1 − degree, which spares the powers.
         kind: what the value at the optimum says about ln Z.
+        extra: terms added to the energy.
+        own_entropy: a term that takes the place of Σ c H.
+        flat_sepsets: whether some c_s + Σ c_a is not positive, so that b_s has no closed form.
+        conditionals: if given, the beliefs are the rows of a tree's conditionals, not marginals.
+        colours: classes of sepsets, or of those rows, that can be updated together.
+        incidence: `marginalize` as index pairs, for a solver that forms the Jacobian.
     """
 
     tables: Beliefs
@@ -65,6 +88,75 @@ class Functional:
     kind: Kind = field(metadata=STATIC)
     name: str = field(metadata=STATIC)
     layout: Layout = field(metadata=STATIC)
+    extra: tuple[Term, ...] = ()
+    own_entropy: Term | None = None
+    flat_sepsets: bool = field(default=False, metadata=STATIC)
+    conditionals: Conditionals | None = None
+    colours: Array | None = None
+    incidence: Any = None
+
+    @property
+    def terms(self) -> bool:
+        """Whether F holds anything but tables and counting numbers."""
+        return bool(self.extra or self.own_entropy)
+
+    @property
+    def closed(self) -> bool:
+        """Whether the messages alone determine the beliefs."""
+        return not (self.terms or self.flat_sepsets)
+
+    def plus(self, function: Callable[..., Array], *arguments: Any) -> "Functional":
+        """This functional plus `function(beliefs, *arguments)`, a JAX function of the `Beliefs`."""
+        return replace(self, extra=(*self.extra, Term(function, arguments)), kind=Kind.ESTIMATE)
+
+    def with_entropy(self, function: Callable[..., Array], *arguments: Any) -> "Functional":
+        """This functional with `function(beliefs, *arguments)` as its entropy."""
+        return replace(self, own_entropy=Term(function, arguments), kind=Kind.ESTIMATE)
+
+    @property
+    def counting_numbers(self) -> Beliefs:
+        """c_a for each cluster and c_s for each sepset, in the graph's order."""
+        orders = (self.layout.cluster_order, self.layout.sepset_order)
+        return Beliefs(
+            *(c[np.argsort(order)] for c, order in zip(self._own_counts, orders, strict=True))
+        )
+
+    @property
+    def _own_counts(self) -> Beliefs:
+        if self.conditionals is not None:
+            raise InputError("mean field has its exact entropy, and no counting numbers")
+        return self.counts
+
+    def with_counts(self, clusters: Array, sepsets: Array) -> "Functional":
+        """This functional with other counting numbers, in the graph's order. An estimate."""
+        layout, xp, counts = self.layout, namespace(clusters, sepsets), []
+        orders = (layout.cluster_order, layout.sepset_order)
+        for given, old, order in zip((clusters, sepsets), self._own_counts, orders, strict=True):
+            if np.shape(given) not in ((), old.shape):
+                raise InputError(
+                    f"expected one counting number or {len(old)}, not {np.shape(given)}"
+                )
+            counts.append(xp.broadcast_to(xp.asarray(given) * 1.0, old.shape)[order])
+        flat = False
+        if not any_traced(counts):
+            outer, inner = map(np.asarray, counts)
+            if not ((outer > 0).all() and np.isfinite(outer).all() and np.isfinite(inner).all()):
+                raise InputError("counting numbers must be finite, and a cluster's positive")
+            links = layout.operator
+            totals = inner + np.bincount(links.link_sepsets, outer[links.link_clusters], len(inner))
+            flat = bool((totals < LEAST_TOTAL).any())
+        return replace(
+            self, counts=Beliefs(*counts), weighted=True, flat_sepsets=flat, kind=Kind.ESTIMATE
+        )
+
+    def tempered(self, strength: Array) -> "Functional":
+        """With the clusters' tables and the extra terms times `strength`. Zeros stay zeros."""
+        tables, xp = self.tables.clusters, namespace(self.tables.clusters, strength)
+        tables = xp.where(dead := tables == -np.inf, -np.inf, strength * xp.where(dead, 0, tables))
+        extra = tuple(replace(term, weight=strength * term.weight) for term in self.extra)
+        return replace(
+            self, tables=self.tables._replace(clusters=tables), extra=extra, kind=Kind.ESTIMATE
+        )
 
     @property
     def live(self) -> Beliefs:
@@ -77,7 +169,7 @@ class Functional:
 
     def marginals(self, beliefs: Beliefs) -> Marginals:
         """Each variable's distribution under these beliefs."""
-        return Marginals(self.layout.structure, self.layout.marginals(*beliefs))
+        return Marginals(self.layout.structure, self.layout.marginals(*joints(self, beliefs)))
 
     def unpack(self, beliefs: Beliefs) -> tuple[Tables, Tables]:
         """Flat beliefs, or a gradient, as a table for each cluster and one for each sepset."""
@@ -116,15 +208,28 @@ class Functional:
         return f"{self.name}({operator.clusters.count} clusters, {operator.sepsets.count} sepsets)"
 
 
-def build(
-    model: Model, layout: Layout, counts: Beliefs | None, kind: Kind, name: str
-) -> Functional:
-    """The functional of a model on a layout. Without `counts`, c_a = 1 and c_s = 1 − degree."""
-    weighted, graph = counts is not None, layout.graph
-    clusters, sepsets = counts or (np.ones(len(graph.clusters)), 1 - graph.degrees())
-    counts = Beliefs(clusters[layout.cluster_order], sepsets[layout.sepset_order])
+def joints(functional: Functional, beliefs: Beliefs) -> Beliefs:
+    """The distribution on each region of the layout: the beliefs, unless those are conditionals."""
+    if functional.conditionals is None:
+        return beliefs
+    return _joints(functional.conditionals, functional.layout.operator, beliefs.clusters)  # type: ignore[no-any-return]
+
+
+@precise
+@jax.jit
+def _joints(conditionals: Conditionals, tree: Operator, q: Array) -> Beliefs:
+    cliques = gather(conditionals.marginals(q), conditionals.own)
+    both_ends = tree.collect(SUM, jnp.zeros(tree.sepsets.size, q.dtype), tree.marginalize(cliques))
+    return Beliefs(cliques, both_ends / 2)
+
+
+def build(model: Model, layout: Layout, name: str) -> Functional:
+    """The functional of a model on a layout, with c_a = 1 and c_s = 1 − degree."""
+    graph = layout.graph
+    counts = Beliefs(np.ones(len(graph.clusters)), 1 - graph.degrees()[layout.sepset_order])
     tables, constant, counts = _place(layout.operator, layout.factors, model.flat(), counts)
-    return Functional(tables, counts, constant, layout.operator, weighted, kind, name, layout)
+    kind = Kind.EXACT if graph.is_forest else Kind.ESTIMATE
+    return Functional(tables, counts, constant, layout.operator, False, kind, name, layout)
 
 
 @precise

@@ -8,18 +8,20 @@ log message out of it.
     ln b_s = (θ_s + Σ_a c_a m_as) / (c_s + Σ_a c_a)
     n_as   = ln b_s − m_as
 
-On a cluster graph this is sum-product belief propagation.
+On a cluster graph this is sum-product belief propagation. Any other term of F enters through its
+tangent at the current beliefs, which adds to θ.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
 
 from varinf.arrays import Array
-from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather
-from varinf.functionals.equations import constraints, lagrangian
-from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.errors import InputError
+from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather, log_or_zero
+from varinf.functionals.equations import constraints, lagrangian, value
+from varinf.functionals.functional import LEAST_TOTAL, Beliefs, Functional, Multipliers, Point
 from varinf.functionals.operator import Operator
 from varinf.functionals.precision import precise
 from varinf.functionals.segments import STATIC
@@ -41,6 +43,8 @@ class Update:
 
     @classmethod
     def of(cls, functional: Functional, domain: Domain = LOG) -> "Update":
+        if not functional.closed:
+            raise InputError("here the messages depend on the beliefs too: use `linearized` first")
         operator, (clusters, sepsets), powers = functional.operator, functional.tables, None
         if functional.weighted:
             totals = total_counts(functional)
@@ -101,6 +105,52 @@ def total_counts(functional: Functional) -> Array:
     )
 
 
+def masses(functional: Functional, beliefs: Beliefs) -> Array:
+    """The probability that each cluster entry's table is conditional on; usually 1."""
+    conditionals = functional.conditionals
+    return (
+        1
+        if conditionals is None
+        else gather(conditionals.marginals(beliefs.clusters), conditionals.above)
+    )
+
+
+def with_tangents(functional: Functional, sepsets: Array, counts: Array) -> Functional:
+    """Raise the sepsets' counting numbers to `counts`, and put the tangent at `sepsets` in the
+    place of the entropy given up. The new functional lies below the old one, and touches it
+    there."""
+    raised = functional.operator.sepsets.expand(counts - functional.counts.sepsets)
+    logs = jnp.log(jnp.maximum(sepsets, jnp.finfo(sepsets.dtype).tiny))
+    return replace(
+        functional,
+        tables=functional.tables._replace(sepsets=functional.tables.sepsets + raised * logs),
+        counts=functional.counts._replace(sepsets=counts),
+        weighted=True,
+        flat_sepsets=False,
+    )
+
+
+@precise
+def linearized(functional: Functional, beliefs: Beliefs) -> Functional:
+    """A functional of tables and counting numbers alone, with the same slope at these beliefs."""
+    if functional.terms:
+        slopes = jax.grad(value, 1)(functional, beliefs)
+        mass, regions = masses(functional, beliefs), functional.operator.regions
+        slopes = slopes._replace(clusters=slopes.clusters / jnp.where(mass > 0, mass, jnp.inf))
+        tables = (
+            jnp.where(live, slope + segments.expand(c) * (log_or_zero(b) + 1), -jnp.inf)
+            for segments, c, b, slope, live in zip(
+                regions, functional.counts, beliefs, slopes, functional.live, strict=True
+            )
+        )
+        functional = replace(functional, tables=Beliefs(*tables), extra=(), own_entropy=None)
+    if functional.flat_sepsets:
+        counts = functional.counts.sepsets
+        counts = jnp.where(total_counts(functional) < LEAST_TOTAL, jnp.maximum(counts, 0), counts)
+        functional = with_tangents(functional, beliefs.sepsets, counts)
+    return functional
+
+
 def incoming_of(functional: Functional, multipliers: Multipliers) -> Array:
     """n = −λ / c_a, with -inf at the entries ruled out."""
     live = functional.operator.select(functional.live.sepsets)
@@ -159,8 +209,9 @@ def residual(functional: Functional, beliefs: Beliefs, multipliers: Multipliers)
     It is the larger of the worst violated constraint and the worst distance of a belief from the
     one that the multipliers imply. It depends on no solver, step size or parameterisation.
     """
-    implied = implied_beliefs(functional, multipliers)
-    gaps = [*constraints(functional, beliefs), *map(jnp.subtract, beliefs, implied)]
+    implied = implied_beliefs(linearized(functional, beliefs), multipliers)
+    clusters = masses(functional, beliefs) * (beliefs.clusters - implied.clusters)
+    gaps = [*constraints(functional, beliefs), clusters, beliefs.sepsets - implied.sepsets]
     return largest(jnp.concatenate(gaps))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from varinf.arrays import Ints
 from varinf.errors import InputError
 from varinf.graphs.scopes import Scopes
-from varinf.graphs.structure import Structure, Structured
+from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name
 
 
@@ -155,16 +155,3 @@ def assign_factors(structure: Structure, clusters: Scopes) -> Ints:
                 )
         homes.append(min(found, key=lambda index: (sizes[index], index)) if found else -1)
     return np.array(homes, np.int64)
-
-
-def bethe_graph(model: Structured) -> ClusterGraph:
-    """The Bethe cluster graph: a cluster for each unobserved variable, then one for each factor
-    over two or more, joined to the clusters of its variables."""
-    structure = model.structure
-    free = np.flatnonzero(structure.free).tolist()
-    own = {variable: index for index, variable in enumerate(free)}
-    factors = [scope for scope in structure.free_scopes.take(structure.positions) if len(scope) > 1]
-    return ClusterGraph(
-        map(structure.variables.spell, [*([variable] for variable in free), *factors]),
-        [(len(free) + i, own[variable]) for i, scope in enumerate(factors) for variable in scope],
-    )

@@ -22,15 +22,17 @@ class Solver(ABC):
     unit: ClassVar[str] = "steps"
     """What `work` counts."""
     default_steps: ClassVar[int] = 10_000
+    check_every: ClassVar[int] = 20
+    """The steps between residuals, unless `solve` is told otherwise."""
 
     @property
     def name(self) -> str:
         """How results label this solver."""
         return type(self).__name__
 
-    def prepare(self, functional: Functional) -> Functional:
-        """Check, before anything is compiled, that this solver can take the functional."""
-        return functional
+    def prepare(self, functional: Functional) -> tuple[Functional, "Solver"]:
+        """Before anything is compiled: refuse a functional, or adapt it or the solver."""
+        return functional, self
 
     @abstractmethod
     def init(self, functional: Functional, start: Point) -> Any:

@@ -12,6 +12,7 @@ from varinf.errors import InputError
 from varinf.functionals.domains import PLAIN, SUM, log_or_zero
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.functionals.stationarity import masses
 from varinf.solvers.base import Solver
 
 PARAMETERIZATIONS = ("squares", "softmax")
@@ -79,14 +80,14 @@ class Gradient(Solver):
             return "natural" if self.natural else "adam"
         return "gradient"
 
-    def prepare(self, functional: Functional) -> Functional:
+    def prepare(self, functional: Functional) -> tuple[Functional, Solver]:
         if self.parameterization not in (None, *PARAMETERIZATIONS):
             raise InputError(f"parameterization must be one of {PARAMETERIZATIONS}")
         if self.penalty not in PENALTIES:
             raise InputError(f"penalty must be one of {PENALTIES}")
         if not self.weight > 0 or (self.period is not None and self.period < 1):
             raise InputError("weight must be positive, and period at least 1")
-        return functional
+        return functional, self
 
     def objective(self, functional: Functional, beliefs: Beliefs, multipliers: Array) -> Array:
         """The augmented Lagrangian."""
@@ -180,6 +181,8 @@ class Gradient(Solver):
         """The loss's gradient in the Fisher metric, which needs no division by a belief."""
         beliefs = self._beliefs(functional, state.parameters)
         slopes = jax.grad(self.objective, 1)(functional, beliefs, state.multipliers)
+        mass = masses(functional, beliefs)
+        slopes = slopes._replace(clusters=slopes.clusters / jnp.where(mass > 0, mass, jnp.inf))
         parts = zip(
             functional.operator.regions,
             beliefs,

@@ -26,11 +26,12 @@ _IMPROVEMENT = 0.95
 
 
 class Limits(NamedTuple):
-    """When to stop, and how many steps lie between residuals."""
+    """When to stop, the steps between residuals, and how many may pass without improvement."""
 
     tol: Array
     max_steps: Array
     every: Array
+    patience: Array
 
 
 class Run(NamedTuple):
@@ -122,6 +123,7 @@ def _advance(
         steps, better = (run.steps + count).astype(jnp.int32), residual < _IMPROVEMENT * run.best
         finished = (steps >= limits.max_steps) | ((residual <= limits.tol) & (limits.tol > 0))
         finished |= (residual == jnp.inf) | (functional.constant == -jnp.inf)
+        finished |= ~better & (steps - run.improved > limits.patience)
         best, improved = (
             jnp.where(better, residual, run.best),
             jnp.where(better, steps, run.improved),
@@ -142,6 +144,7 @@ def _advance(
 def status_code(functional: Functional, run: Run, tol: Array) -> Array:
     """The code of the `Status` with which a run ended."""
     stuck = (run.steps >= 100) & (2 * run.improved <= run.steps)
+    stuck |= (run.steps >= 500) & (run.residual > jnp.maximum(run.best, 0.05))
     reasons = {
         Status.IMPOSSIBLE: functional.constant == -jnp.inf,
         Status.CONVERGED: run.residual <= tol,

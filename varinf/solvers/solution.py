@@ -22,7 +22,7 @@ class Status(StrEnum):
     MAX_STEPS = "max-steps"
     """The steps ran out while the residual was still falling."""
     OSCILLATING = "oscillating"
-    """The steps ran out, and the residual had not fallen for half of the run."""
+    """The steps ran out, and the residual was large or had not fallen for half of the run."""
     STALLED = "stalled"
     """As oscillating, but with the residual down at rounding error."""
     DIVERGED = "diverged"
@@ -65,6 +65,7 @@ class Solution:
             stationary point is of second order in the residual.
         residual: the stationarity residual of `beliefs` and `multipliers`.
         steps: the solver's own steps.
+        beliefs: flat, as the functional takes them; for mean field, the rooted conditionals.
         work: passes over the tables, counted in `unit`: the figure to compare between solvers.
         seconds: the time spent in the steps, without compilation; None under a transformation.
     """
@@ -79,6 +80,7 @@ class Solution:
     seconds: Array | None
     code: Array
     flat_marginals: Array
+    joints: Beliefs | None
     functional: str = field(metadata=STATIC)
     solver: str = field(metadata=STATIC)
     unit: str = field(metadata=STATIC)
@@ -99,10 +101,16 @@ class Solution:
     def kind(self) -> Any:
         """What `log_z` is: a `Kind`, or for a batch an array of them.
 
-        The functional's claim (exact, or a bound) is made only at the default tolerance or tighter.
+        Mean field is a lower bound at every step. A claim to be exact or an upper bound is made
+        only at the default tolerance or tighter.
         """
         residual = np.asarray(self.residual)
-        choice = (residual <= default_tolerance(residual.dtype)).astype(int)
+        needed = (
+            np.finfo(residual.dtype).max
+            if self.claim == Kind.LOWER
+            else default_tolerance(residual.dtype)
+        )
+        choice = (residual <= needed).astype(int)
         impossible = np.asarray(self.code) == Status.IMPOSSIBLE.code
         return np.array([Kind.ESTIMATE, self.claim, Kind.EXACT], object)[
             np.where(impossible, 2, choice)
@@ -118,13 +126,13 @@ class Solution:
     def cluster_beliefs(self) -> Tables:
         """b_a for each cluster."""
         self._require_possible()
-        return self.layout.cluster_tables(self.beliefs.clusters)
+        return self.layout.cluster_tables((self.joints or self.beliefs).clusters)
 
     @property
     def sepset_beliefs(self) -> Tables:
         """b_s for each sepset."""
         self._require_possible()
-        return self.layout.sepset_tables(self.beliefs.sepsets)
+        return self.layout.sepset_tables((self.joints or self.beliefs).sepsets)
 
     def _require_possible(self) -> None:
         if (

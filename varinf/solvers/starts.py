@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -26,18 +27,28 @@ def starting_point(functional: Functional, start: Start) -> Point:
         if sizes != wanted:
             raise InputError(f"the start is from other regions: sizes {sizes}, not {wanted}")
         return Point(start.beliefs, Multipliers(start.multipliers.links))
-    tilt = np.zeros(operator.sepsets.size)
+    # Mean field has no sepsets: its clusters are tilted instead.
+    tilted = operator.sepsets if functional.conditionals is None else operator.clusters
+    tilt = np.zeros(tilted.size)
     if start is None:
         # With no field, uniform beliefs are stationary even where they are a saddle. The tilt leans
-        # all sepsets one way, which avoids domain walls, and each a little at random.
+        # all tables one way, which avoids domain walls, and each a little at random.
         tilt = np.random.default_rng(0).uniform(0, _TILT / 4, len(tilt))
-        tilt[functional.layout.sepset_starts] += _TILT
-    elif isinstance(start, int | np.integer):
+        layout = functional.layout
+        tilt[
+            layout.sepset_starts if functional.conditionals is None else layout.cluster_starts
+        ] += _TILT
+    elif isinstance(start, int | np.integer) and start >= 0:
         tilt = np.random.default_rng(start).normal(size=len(tilt))
     elif start != "uniform":
         raise InputError(f"start must be a result, a seed or 'uniform', not {start!r}")
-    clusters = np.broadcast_to(np.ones((), dtype), operator.clusters.size)
-    return starting_point(functional, Beliefs(clusters, np.exp(tilt).astype(dtype)))
+    beliefs = (
+        np.exp(tilt).astype(dtype)
+        if regions is tilted
+        else np.broadcast_to(dtype.type(1), regions.size)
+        for regions in operator.regions
+    )
+    return starting_point(functional, Beliefs(*beliefs))
 
 
 def normalized(functional: Functional, start: Point) -> Point:
@@ -49,3 +60,10 @@ def normalized(functional: Functional, start: Point) -> Point:
         for segments, b, live in zip(regions, start.beliefs, functional.live, strict=True)
     )
     return Point(Beliefs(*beliefs), start.multipliers)
+
+
+def nudged(functional: Functional, start: Solution) -> Point:
+    """A solution with the default tilt added, so that it does not stay put if it is now a
+    saddle."""
+    tilt = starting_point(functional, None).beliefs
+    return Point(jax.tree.map(lambda b, t: b * t, start.beliefs, tilt), start.multipliers)

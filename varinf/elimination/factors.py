@@ -1,4 +1,4 @@
-"""The form in which the bounds see a model."""
+"""A model as bare flat tables, which is how searches and bounds see it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +15,7 @@ from varinf.model import Model
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """Flat log tables over variables with `counts` states, with impossible states removed.
-
-    Every variable with more than one state is in some scope, and no other is in any.
-    """
+    """Flat log tables over variables with `counts` states."""
 
     scopes: Scopes
     counts: Ints
@@ -26,6 +23,7 @@ class Factors:
 
     @classmethod
     def of(cls, model: Model) -> "Factors":
+        """With impossible states removed, and just the variables left with a choice in scopes."""
         values = model.host_flat()
         network = Network(model.structure, possible_states(model.structure, values))
         return cls(network.leaves, network.counts, network.tables(values))

@@ -1,14 +1,19 @@
-"""The search for an assignment of positive weight, which mean field needs as its start."""
+"""The search for an assignment of positive weight, around which mean field finds its support."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Generator
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, offsets, run_sum
-from varinf.bounding.factors import Factors
+from varinf.arrays import Bools, Floats, Ints, logsumexp, offsets, run_sum
+from varinf.elimination.factors import Factors
+from varinf.errors import TooLargeError
+from varinf.graphs.scopes import Scopes
+from varinf.model import Model
 
 _REVISIONS_PER_YIELD = 2000
+_MAX_YIELDS = 10_000
 
 
 def _bits(mask: np.ndarray) -> int:
@@ -115,3 +120,51 @@ class SupportSearch:
                     pending.update(self.watching[variable])
             pending.discard(index)
         return True
+
+
+def feasible_box(model: Model, guarded: Bools) -> Bools:
+    """States for each variable, such that no `guarded` factor has a zero among their combinations,
+    and that hold an assignment of positive weight. None at all if there is no such assignment."""
+    structure, values = model.structure, model.host_flat()
+    counts, starts = structure.variables.cardinalities, structure.variables.offsets
+    whole = Factors(structure.scopes, counts, values)
+    risky = np.flatnonzero(guarded & (run_sum(values == -np.inf, whole.sizes) > 0)).tolist()
+    if not risky:
+        return structure.allowed
+    preference = np.where(structure.allowed, 0.0, -np.inf)
+    evidence = Factors(
+        whole.scopes + Scopes.singles(np.arange(len(counts))), counts, np.append(values, preference)
+    )
+    for index, scope in enumerate(whole.scopes):
+        for axis, variable in enumerate(scope):
+            rows = np.moveaxis(whole.table(index), axis, 0).reshape(counts[variable], -1)
+            preference[starts[variable] : starts[variable + 1]] += logsumexp(rows, 1)
+    box, assignment = np.zeros(starts[-1], bool), _finish(SupportSearch(evidence).find(preference))
+    if assignment is None:
+        return box
+    box[starts[:-1] + assignment] = True
+    states = np.split(box, starts[1:-1])  # Views, so that widening one widens the box.
+    watching: defaultdict[int, list[int]] = defaultdict(list)
+    for index in risky:
+        for variable in whole.scopes[index]:
+            watching[variable].append(index)
+    for variable in range(len(counts)):
+        states[variable][:] = True
+        safe = structure.allowed[starts[variable] : starts[variable + 1]].copy()
+        for index in watching[variable]:
+            scope = whole.scopes[index]
+            part = np.moveaxis(
+                whole.table(index)[np.ix_(*(states[v] for v in scope))], scope.index(variable), 0
+            )
+            safe &= (part > -np.inf).reshape(len(safe), -1).all(1)
+        states[variable][:] = safe
+    return box
+
+
+def _finish(search: Generator[None, None, Ints | None]) -> Ints | None:
+    try:
+        for _ in range(_MAX_YIELDS):
+            next(search)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise TooLargeError("the search found no assignment of positive weight within its budget")
