@@ -4,6 +4,7 @@ import pytest
 from oracle import random_model
 
 import varinf as vi
+from varinf.functionals.segments import Segments
 from varinf.functionals import layout, segments
 from varinf.functionals.domains import LOG, PLAIN, SUM
 from varinf.graphs.regions import cluster_regions, factor_regions
@@ -56,3 +57,16 @@ def test_the_operator_against_einsum(x64, monkeypatch, dense_entries, model, gra
         np.testing.assert_allclose(logs[link], plain[link])
     assert np.dot(spread, clusters) == pytest.approx(np.dot(links, sent[0]))
     assert np.dot(selected, links) == pytest.approx(np.dot(sepsets, collected))
+
+
+@pytest.mark.parametrize("size", [2, 8, 9, 15, 16, 17])
+def test_compiled_sums_do_not_overwrite_their_input(x64, size):
+    """As XLA's did, for tables of 16 entries, when they were cut from a reshape."""
+    tables, logs = Segments.of(np.full(64, size)), np.random.default_rng(0).random(64 * size)
+
+    @jax.jit
+    def twice(logs):
+        beliefs = tables.normalize(PLAIN, jax.numpy.exp(logs))
+        return jax.numpy.concatenate([tables.sum(beliefs), beliefs[::2]])
+
+    np.testing.assert_allclose(twice(logs)[:64], 1)

@@ -10,7 +10,9 @@ from jax import lax
 from varinf.arrays import Array
 
 # XLA on the CPU is slow to reduce a short axis, and fast to combine its slices.
-UNROLLED = 16
+# JAX 0.10 miscompiles a kernel that reads an array and 16 or more slices of a reshape of it: it
+# writes over its own input. So a reshape is cut in at most this many.
+_UNROLLED = 8
 
 
 class Monoid(NamedTuple):
@@ -23,9 +25,15 @@ class Monoid(NamedTuple):
 
     def fold(self, values: Array) -> Array:
         """Reduce the last axis."""
-        if values.shape[-1] > UNROLLED:
+        if values.shape[-1] > _UNROLLED:
             return getattr(values, self.reduction)(-1)
         return reduce(self.combine, jnp.unstack(values, axis=-1))
+
+    def runs(self, values: Array, size: int) -> Array:
+        """Reduce each `size` consecutive values."""
+        if size > 2 * _UNROLLED:
+            return self.fold(values.reshape(-1, size))
+        return reduce(self.combine, (lax.slice_in_dim(values, k, None, size) for k in range(size)))
 
     def scatter(self, target: Array, index: Array, values: Array) -> Array:
         """Combine each of `values` into the entry or row of `target` that `index` names."""

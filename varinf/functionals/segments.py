@@ -56,7 +56,7 @@ class Segments:
         """One value for each table."""
         parts, start = [], 0
         for count, size in self.runs:
-            parts.append(monoid.fold(values[start : start + count * size].reshape(count, size)))
+            parts.append(monoid.runs(values[start : start + count * size], size))
             start += count * size
         if self.ragged or not parts:
             parts.append(monoid.segments(values[start:], self.ids, self.ragged))
