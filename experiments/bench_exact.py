@@ -125,7 +125,8 @@ def batch(count: int = 10_000) -> str:
     ]
     peer, answers = timed(lambda: [posteriors(engine, model, given) for given in evidence])
     assert np.allclose(answers, result.marginals.flat[:500], atol=1e-6)
-    return f"{seconds:.3f} s, {peer / 500 * count / seconds:.0f} times pyAgrum's {500 / peer:.0f} rows a second"
+    rate = 500 / peer
+    return f"{seconds:.3f} s, {count / seconds / rate:.0f} times pyAgrum's {rate:.0f} rows a second"
 
 
 def chain(length: int) -> str:

@@ -31,3 +31,10 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield names
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_programs():
+    """Each compiled program holds memory maps, of which Linux allows a process about 65,000."""
+    yield
+    jax.clear_caches()

@@ -13,7 +13,7 @@ import varinf as vi
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted(path for path in (ROOT / "varinf").rglob("*.py") if path.stem != "__main__")
 LAYERS = [
-    {"errors", "arrays", "callback", "memory", "output", "progress"},
+    {"errors", "arrays", "callback", "deadline", "memory", "output", "progress"},
     {"graphs"},
     {"factor", "model", "pairwise", "results"},
     {"formats", "examples"},

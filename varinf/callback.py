@@ -26,7 +26,7 @@ def on_host(
             np.frombuffer(np.asarray(r).tobytes(), t).reshape(s)
             for r, (t, s) in zip(raw, types, strict=True)
         )
-        return np.ascontiguousarray(function(*tree.unflatten(values)), dtype)[..., None].view(
+        return np.ascontiguousarray(function(*jax.tree.unflatten(tree, values)), dtype)[..., None].view(
             np.uint8
         )
 

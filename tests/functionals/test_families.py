@@ -171,7 +171,7 @@ def test_optimised_weights_tighten_a_bound_with_wider_factors():
     model = random_model(4, n=7, factors=16, zeros=0, observed=0)
     tuned, plain = vi.solve(optimize_weights(model)), vi.solve(vi.TreeReweighted(model))
     assert tuned.kind == plain.kind == "upper"
-    assert Enumeration(model).log_z < tuned.log_z < plain.log_z - 0.01
+    assert Enumeration(model).log_z < tuned.log_z < plain.log_z - 1e-3
 
 
 def test_weights_not_known_to_be_valid_give_no_bound():

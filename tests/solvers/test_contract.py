@@ -33,9 +33,11 @@ def sharpness(beliefs):
 
 
 def flat(model):
+    """c_s + Σ c_a = 0 for the first variable; the clusters' surplus keeps the optimum inside."""
     bethe = vi.Bethe(model)
     clusters, sepsets = bethe.counting_numbers
-    return bethe.with_counts(clusters, sepsets - (np.arange(len(sepsets)) == 0))
+    totals = np.arange(len(sepsets)) > 0
+    return bethe.with_counts(2 * clusters, np.where(totals, sepsets, 2 * (sepsets - 1)))
 
 
 FUNCTIONALS = {

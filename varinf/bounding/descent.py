@@ -34,10 +34,15 @@ class Descent(Iterator[float]):
     matching, so that improbable states keep up with probable ones.
     """
 
-    def __init__(self, bound: WeightedMiniBuckets) -> None:
-        self.function, self._split = bound, bound.tie_sizes.sum()
-        self._point = self._at(np.zeros(self._split + len(bound.variables)))
+    def __init__(self, bound: WeightedMiniBuckets, start: Floats | None = None) -> None:
+        self.function, self.evaluations = bound, 0
+        self._point = self._at(np.zeros(bound.parameters) if start is None else start)
         self._steps = self._descend()
+
+    @property
+    def where(self) -> Floats:
+        """The shifts, followed by the weights' logits."""
+        return self._point.where
 
     @property
     def bound(self) -> float:
@@ -53,13 +58,8 @@ class Descent(Iterator[float]):
         return self.bound
 
     def _at(self, where: Floats) -> _Point:
-        function = self.function
-        shifts, weights = where[: self._split], function.weights(where[self._split :])
-        bound, (raised, lowered, entropies, beliefs) = function.evaluate(shifts, weights)
-        bound += (
-            function.factors.rounding + 1e-13 * run_max(np.abs(shifts), function.tie_sizes).sum()
-        )
-        entropies = entropies - function.over_variable(run_sum, weights * entropies)
+        function, self.evaluations = self.function, self.evaluations + 1
+        bound, gradient, (raised, lowered, weights, beliefs) = function.evaluate(where)
         first, second = weights[function.ties.T]
         ratio = np.abs(np.log((raised + 1e-30) / (lowered + 1e-30))) + 1e-9
         mean = (
@@ -68,7 +68,6 @@ class Descent(Iterator[float]):
             / np.minimum(ratio, _LARGEST_MOVE)
         )
         metric = np.repeat(first * second / (first + second), function.tie_sizes) / mean
-        gradient = np.concatenate([raised - lowered, weights * entropies])
         return _Point(
             where, bound, gradient, np.concatenate([metric, 1 / (weights + 0.1)]), beliefs
         )
@@ -77,7 +76,7 @@ class Descent(Iterator[float]):
         history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
         recent = deque([np.inf], maxlen=10)
         yield
-        while len(self.function.ties) and recent[0] - self.bound > _SETTLED * (1 + abs(self.bound)):
+        while not self.function.exact and recent[0] - self.bound > _SETTLED * (1 + abs(self.bound)):
             here = self._point
             recent.append(here.bound)
             move = np.clip(_direction(here, history), -_LARGEST_MOVE, _LARGEST_MOVE)

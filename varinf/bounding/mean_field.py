@@ -11,35 +11,66 @@ With no two neighbours in a block, this is naive mean field.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, finite_or_zero, offsets
+from varinf import deadline
+from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, run_max, run_sum
 from varinf.elimination.engine import Engine, Limits
 from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network
 from varinf.graphs.orders import Order
 from varinf.graphs.scopes import project
 
-_SETTLED = 1e-7
+_NO_LIMITS = Limits(math.inf, math.inf)
+
+
+class Share(NamedTuple):
+    """One block's Q_k: its marginal on its part of every table, its entropy, and its log tables."""
+
+    marginal: Floats
+    entropy: float
+    logs: Floats | None = None
+
+
+class Ascent(NamedTuple):
+    """Q, and the bound that it gives."""
+
+    bound: float
+    shares: tuple[Share, ...]
 
 
 class _Block:
-    """One block's share of every table, and its current marginal on that share."""
+    """One block's part of every table, and the engine that calibrates a model on those parts."""
 
     def __init__(self, factors: Factors, order: Order) -> None:
-        inside = np.zeros(len(factors.counts), bool)
-        inside[order.variables] = True
-        parts = factors.scopes.within(inside)
-        structure = replace(factors.model.structure, scopes=parts, observed=np.where(inside, -1, 0))
+        deadline.check()
+        self.inside = np.zeros(len(factors.counts), bool)
+        self.inside[order.variables] = True
+        parts = factors.scopes.within(self.inside)
+        observed = np.where(self.inside, -1, 0)
+        structure = replace(factors.model.structure, scopes=parts, observed=observed)
         self.network = Network(structure, structure.allowed)
-        self.engine = Engine(self.network.leaves, self.network.counts, order)
+        self.engine = Engine(self.network.leaves, self.network.counts, order, replan=False)
         starts = offsets(parts.sizes(factors.counts))
-        self.size, self.part = (
-            starts[-1],
-            project(factors.scopes, parts, factors.counts, starts[:-1]),
-        )
-        self.marginal, self.entropy = np.zeros(self.size), 0.0
+        self.size = starts[-1]
+        self.part = project(factors.scopes, parts, factors.counts, starts[:-1])
+
+    def best(self, expected: Floats) -> tuple[float, Share]:
+        """ln Z_k and Q_k, given the expectation of each entry of the model's tables."""
+        logs = self.network.tables(np.bincount(self.part, expected))
+        if self.engine.order.width:
+            (log_z,), beliefs = self.engine.calibrate(logs, _NO_LIMITS)
+            beliefs = beliefs[:, 0]
+        else:  # Independent variables, which need no elimination.
+            sizes = self.engine.sizes
+            top = finite_or_zero(run_max(logs, sizes))
+            totals = run_sum(beliefs := np.exp(logs - np.repeat(top, sizes)), sizes)
+            log_z = (top + log(totals)).sum()
+            beliefs /= np.repeat(np.maximum(totals, 1), sizes)
+        entropy = log_z - beliefs @ finite_or_zero(logs)
+        return float(log_z), Share(self.network.factor_marginals(beliefs), float(entropy), logs)
 
 
 class BlockMeanField:
@@ -49,32 +80,48 @@ class BlockMeanField:
         self.factors = factors
         self.blocks = [_Block(factors, order) for order in blocks]
 
-    def ascend(self, start: Ints) -> Iterator[float]:
-        """The bound after each block's update, from all mass on an assignment, until it settles.
+    def at(self, assignment: Ints) -> Ascent:
+        """All mass on one assignment."""
+        factors, scopes = self.factors, self.factors.scopes
+        steps = scopes.strides(factors.counts) * assignment[scopes.members]
+        entries = factors.starts[:-1] + np.bincount(scopes.owners, steps, len(scopes)).astype(int)
+        shares = (Share(np.bincount(b.part[entries], minlength=b.size), 0) for b in self.blocks)
+        return Ascent(float(factors.logs[entries].sum()), tuple(shares))
+
+    def ascend(
+        self, start: Ascent, enough: float, logs: Floats | None = None, first: int | None = None
+    ) -> Iterator[Ascent]:
+        """Q after each block's update, until a round gains less than `enough`.
 
         An update gives no mass to anything that a zero forbids, so Q's support stays feasible.
+        `logs` replaces the tables, and the block of the variable `first` moves first.
         """
-        factors, scopes = self.factors, self.factors.scopes
-        steps = scopes.strides(factors.counts) * start[scopes.members]
-        entries = factors.starts[:-1] + np.bincount(scopes.owners, steps, len(scopes)).astype(int)
-        for block in self.blocks:
-            block.marginal, block.entropy = np.zeros(block.size), 0.0
-            block.marginal[block.part[entries]] = 1
-        before, bound = -math.inf, float(factors.logs[entries].sum())
-        yield bound
-        while bound > before + _SETTLED * (1 + abs(bound)):
+        logs, shares = self.factors.logs if logs is None else logs, list(start.shares)
+        turns = sorted(
+            range(len(shares)), key=lambda k: first is None or not self.blocks[k].inside[first]
+        )
+        bound = -math.inf
+        while True:
             before = bound
-            for block in self.blocks:
-                yield (bound := self._update(block))
+            for k in turns:
+                weights, entropy = np.ones(len(logs)), 0.0
+                for j, (block, share) in enumerate(zip(self.blocks, shares, strict=True)):
+                    if j != k:
+                        deadline.check()
+                        weights *= share.marginal[block.part]
+                        entropy += share.entropy
+                log_z, shares[k] = self.blocks[k].best(weights * np.where(weights > 0, logs, 0))
+                if log_z == -math.inf:
+                    return
+                yield Ascent(bound := log_z + entropy, tuple(shares))
+            if bound < before + enough or len(turns) == 1:
+                return
 
-    def _update(self, block: _Block) -> float:
-        others = [other for other in self.blocks if other is not block]
-        weights: Floats = np.ones(len(self.factors.logs))
-        for other in others:
-            weights *= other.marginal[other.part]
-        expected = np.bincount(block.part, weights * np.where(weights > 0, self.factors.logs, 0))
-        logs = block.network.tables(expected)
-        log_z, beliefs = block.engine.calibrate(logs, Limits(None, math.inf))
-        block.marginal = block.network.factor_marginals(beliefs[:, 0])
-        block.entropy = float(log_z[0] - beliefs[:, 0] @ finite_or_zero(logs))
-        return float(log_z[0]) + sum(other.entropy for other in others)
+    def choose(self, ascent: Ascent, rng: np.random.Generator | None) -> Ints:
+        """A sample of Q, or with no `rng` its mode. Each block must have been updated."""
+        assignment = np.zeros(len(self.factors.counts), np.int64)
+        for block, share in zip(self.blocks, ascent.shares, strict=True):
+            assert share.logs is not None
+            entries = block.engine.choose(share.logs, _NO_LIMITS, 1, rng)
+            assignment += block.network.states(entries)[:, 0]
+        return assignment

@@ -8,12 +8,14 @@ A cost shift multiplies one mini-bucket by a table and divides another by it, le
 it was. So any shifts and any such weights give an upper bound on ln Z, which is convex in both.
 """
 
+import copy
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from varinf import deadline
 from varinf.arrays import (
     Floats,
     Ints,
@@ -30,6 +32,7 @@ from varinf.graphs.scopes import Scopes, project
 
 # Raising a term to e^-100 of the largest only raises the bound, and keeps 0 × -inf away.
 _FLOOR = -100.0
+_LEAST_LOGIT = -12.0
 
 
 class _Stage(NamedTuple):
@@ -42,13 +45,13 @@ class _Stage(NamedTuple):
     send_back: csr_array
 
 
-class Slopes(NamedTuple):
-    """The bound's derivatives: each tie's marginal on its two sides, whose difference is the slope
-    along the shift; each mini-bucket's conditional entropy; and each factor's belief."""
+class Details(NamedTuple):
+    """Each tie's marginal on its two sides, whose difference is the slope along its shift; each
+    mini-bucket's weight; and each factor's belief."""
 
     raised: Floats
     lowered: Floats
-    entropies: Floats
+    weights: Floats
     beliefs: Floats
 
 
@@ -59,6 +62,7 @@ class WeightedMiniBuckets:
         self.factors, counts = factors, factors.counts
         scopes, parents = Scopes.of(buckets.scopes), np.array(buckets.parents, np.int64)
         rests = Scopes.of(scope[1:] for scope in buckets.scopes)
+        self._scopes = scopes
         self.variables = scopes.members[scopes.offsets[:-1]]
         states, rows, sizes = counts[self.variables], rests.sizes(counts), scopes.sizes(counts)
         heights = [0] * (len(scopes) + 1)
@@ -79,6 +83,7 @@ class WeightedMiniBuckets:
 
         def spread(homes: Ints, parts: Scopes, starts: Ints, width: int) -> csr_array:
             """The matrix that broadcasts each part's table into its home, if it has one."""
+            deadline.check()
             homes, parts, starts = homes[housed := homes >= 0], parts.take(housed), starts[housed]
             targets = place[ranges(natural[homes], sizes[homes])].astype(np.int32)
             sources = project(scopes.take(homes), parts, counts, starts).astype(np.int32)
@@ -86,8 +91,7 @@ class WeightedMiniBuckets:
 
         homes = np.array(buckets.homes, np.int64)
         self._tables = spread(homes, factors.scopes, factors.starts[:-1], len(factors.logs))
-        self._logs = self._tables @ factors.logs
-        self._constant = factors.logs[factors.starts[:-1][homes < 0]].sum()
+        self._logs, self._constants = self._tables @ factors.logs, factors.starts[:-1][homes < 0]
         self.ties = np.array([tie[:2] for tie in buckets.ties], np.int64).reshape(-1, 2)
         shared = Scopes.of(tie[2] for tie in buckets.ties)
         self.tie_sizes = shared.sizes(counts)
@@ -98,6 +102,7 @@ class WeightedMiniBuckets:
         back = messages.T.tocsr()
         self._stages = []
         for index in range(len(stage_rows) - 1):
+            deadline.check()
             entries, own = (
                 slice(*bounds[index : index + 2]) for bounds in (stage_entries, stage_rows)
             )
@@ -108,25 +113,44 @@ class WeightedMiniBuckets:
         self._runs = np.diff(np.flatnonzero(np.diff(self.variables, prepend=-1, append=-1)))
 
     @property
-    def entries(self) -> int:
-        """The size of all mini-buckets together."""
-        return len(self._logs)
+    def exact(self) -> bool:
+        """Whether no bucket was split, so that the bound is ln Z."""
+        return not len(self.ties)
 
-    def weights(self, logits: Floats) -> Floats:
-        """Positive weights that sum to 1 over each variable's mini-buckets."""
-        weights = np.exp(np.maximum(logits - self.over_variable(run_max, logits), -12))
-        return weights / self.over_variable(run_sum, weights)
+    @property
+    def parameters(self) -> int:
+        """The number of shifts' entries and weights together."""
+        return int(self.tie_sizes.sum()) + len(self.variables)
 
-    def over_variable(self, reduce: Callable[[Floats, Ints], Floats], values: Floats) -> Floats:
+    def crowding(self) -> Floats:
+        """For each variable, how many sides of ties hold it: a guess at what clamping it gains."""
+        members = self._scopes.take(self.ties.ravel()).members
+        return np.bincount(members, minlength=len(self.factors.counts))
+
+    def with_factors(self, factors: Factors) -> "WeightedMiniBuckets":
+        """The same mini-buckets for other numbers on the same scopes."""
+        other = copy.copy(self)
+        other.factors, other._logs = factors, self._tables @ factors.logs
+        return other
+
+    def _over_variable(self, reduce: Callable[[Floats, Ints], Floats], values: Floats) -> Floats:
         """For each mini-bucket, a reduction over all those of its variable."""
         return np.repeat(reduce(values, self._runs), self._runs)
 
-    def evaluate(self, shifts: Floats, weights: Floats) -> tuple[float, Slopes]:
-        """The bound, by a pass up, and its derivatives, by a pass down."""
+    def evaluate(self, where: Floats) -> tuple[float, Floats, Details]:
+        """The bound, rounding included, by a pass up; and its gradient, by a pass down.
+
+        `where` is the shifts, then logits whose softmax over a variable's mini-buckets is their
+        weights.
+        """
+        shifts, logits = np.split(where, [self.tie_sizes.sum()])
+        weights = np.exp(np.maximum(logits - self._over_variable(run_max, logits), _LEAST_LOGIT))
+        weights /= self._over_variable(run_sum, weights)
         tables, row_weights = self._logs + self._shift @ shifts, weights[self._row_buckets]
         messages, entropies = np.zeros((2, len(row_weights)))
         with np.errstate(divide="ignore"):
             for entries, rows, states, receive, _ in self._stages:
+                deadline.check()
                 logs = (tables[entries] + receive @ messages).reshape(states, -1)
                 top = finite_or_zero(logs.max(0))
                 logs = np.maximum((logs - top) / row_weights[rows], _FLOOR)
@@ -139,11 +163,14 @@ class WeightedMiniBuckets:
                 )
                 entropies[rows] = log_total - (conditional * logs).sum(0)
                 tables[entries] = conditional.ravel()
-        bound = self._constant + messages[self._roots].sum()
+        bound = self.factors.logs[self._constants].sum() + messages[self._roots].sum()
         for entries, rows, states, _, send_back in reversed(self._stages):
             mass = send_back @ tables + self._roots[rows]
             tables[entries].reshape(states, -1)[...] *= mass
             entropies[rows] *= mass
         raised, lowered = (side.T @ tables for side in self._sides)
         entropies = scatter_add(self._row_buckets, entropies, len(weights))
-        return float(bound), Slopes(raised, lowered, entropies, self._tables.T @ tables)
+        entropies -= self._over_variable(run_sum, weights * entropies)
+        bound += self.factors.rounding + 1e-13 * run_max(np.abs(shifts), self.tie_sizes).sum()
+        gradient = np.concatenate([raised - lowered, weights * entropies])
+        return float(bound), gradient, Details(raised, lowered, weights, self._tables.T @ tables)

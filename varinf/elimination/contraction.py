@@ -13,6 +13,8 @@ from itertools import combinations
 
 import cotengrust
 
+from varinf import deadline
+
 Legs = frozenset[int]
 
 # Writing an entry, and moving it about later, costs about as much as this many multiply-adds.
@@ -58,6 +60,7 @@ class ContractionTree:
 
     def cost(self, node: int) -> int:
         """The work of the product at this node, in multiply-adds."""
+        deadline.check()
         left, right = self.children[node]
         return self._cost(self.legs[left] | self.legs[right], self.legs[node])
 
@@ -87,6 +90,7 @@ class ContractionTree:
         )
 
     def _join(self, left: int, right: int) -> int:
+        deadline.check()
         node, legs = len(self.legs), self._result(left, right)
         for child in (left, right):
             for variable in self.legs[child]:
@@ -136,6 +140,7 @@ class ContractionTree:
                 break
 
     def _replan(self, top: int, seen: set[frozenset[int]]) -> int:
+        deadline.check()
         inner, inputs = [top], list(self.children[top])
         while len(inputs) < _SUBTREE_INPUTS:
             if not (candidates := [node for node in inputs if node in self.children]):

@@ -59,7 +59,7 @@ class Engine:
     """Contracts tables over `leaves` along `order`.
 
     With `rows` above 1, every leaf but the first `shared` has a last axis that runs over that many
-    independent problems.
+    independent problems. Without `replan`, every table lies within a clique of the order.
     """
 
     leaves: Scopes
@@ -67,6 +67,7 @@ class Engine:
     order: Order
     rows: int = 1
     shared: int = 0
+    replan: bool = True
 
     @cached_property
     def sizes(self) -> Ints:
@@ -88,7 +89,8 @@ class Engine:
     def _plain(self) -> budget.Budget:
         counts, row = [*self.counts.tolist(), self.rows], [len(self.counts)] * (self.rows > 1)
         tree = ContractionTree(self._scopes, counts, self.order.variables, row)
-        tree.refine()
+        if self.replan:
+            tree.refine()
         return budget.plain(tree)
 
     @cached_property

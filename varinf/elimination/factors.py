@@ -1,14 +1,15 @@
 """A model as bare flat tables, which is how searches and bounds see it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, finite_or_zero, offsets, run_max
+from varinf.arrays import Bools, Floats, Ints, finite_or_zero, offsets, ranges, run_max
 from varinf.elimination.network import Network, possible_states
 from varinf.graphs.orders import Graph, moralize
-from varinf.graphs.scopes import Scopes
+from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.variables import Variables
 from varinf.model import Model
 
@@ -53,6 +54,26 @@ class Factors:
         """One log table, with its axes."""
         shape = self.counts[list(self.scopes[index])]
         return self.logs[self.starts[index] : self.starts[index + 1]].reshape(shape)
+
+    def clamped(self, states: Mapping[int, int]) -> "Factors":
+        """With these variables in these states, and out of the scopes."""
+        counts = self.counts.copy()
+        counts[list(states)] = 1
+        logs = self.logs[kept_entries(self.scopes, self.counts, self._agreeing(states))]
+        return Factors(self.scopes.within(counts > 1), counts, logs)
+
+    def masked(self, states: Mapping[int, int]) -> "Factors":
+        """On the same scopes, with a zero wherever these variables are in other states."""
+        kept = kept_entries(self.scopes, self.counts, self._agreeing(states))
+        logs = np.full(len(self.logs), -np.inf)
+        logs[kept] = self.logs[kept]
+        return Factors(self.scopes, self.counts, logs)
+
+    def _agreeing(self, states: Mapping[int, int]) -> Bools:
+        chosen = np.full(len(self.counts), -1)
+        chosen[list(states)] = list(states.values())
+        chosen = np.repeat(chosen, self.counts)
+        return (chosen < 0) | (chosen == ranges(0, self.counts))  # type: ignore[no-any-return]
 
     @cached_property
     def rounding(self) -> float:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from varinf import deadline
 from varinf.arrays import Floats, Ints
 from varinf.elimination.arithmetic import CHUNK, Arithmetic, Table
 from varinf.elimination.contraction import WRITE_COST, ContractionTree
@@ -76,6 +77,7 @@ class Plan:
         layout = dict(enumerate(leaves))
         size = dict(enumerate(self.sizes.tolist()))
         for node in tree.steps():
+            deadline.check()
             small, large = tree.children[node]
             if size[small] > size[large]:
                 small, large = large, small
@@ -140,6 +142,7 @@ class Plan:
     ) -> None:
         """Add each step's table to `tables`, and leave its operands there as it arranged them."""
         for node, small, large, _, last, cost in stage:
+            deadline.check()
             x, y = tables[small.node], tables[large.node]
             x = tables[small.node] = (small.arrange(x[0]), *x[1:])
             y = tables[large.node] = (large.arrange(y[0]), *y[1:])
@@ -154,6 +157,7 @@ class Plan:
             if stage is not self.stages[-1]:
                 self._run(arithmetic, stage, tables, no_progress)
             for step in reversed(stage):
+                deadline.check()
                 tables.pop(step.node, None)
                 yield step, tables.pop(step.small.node), tables.pop(step.large.node)
 

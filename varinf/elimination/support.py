@@ -6,7 +6,8 @@ from collections.abc import Generator
 
 import numpy as np
 
-from varinf.arrays import Bools, Floats, Ints, logsumexp, offsets, run_sum
+from varinf import deadline
+from varinf.arrays import Bools, Floats, Ints, logsumexp, offsets, ranges, run_sum
 from varinf.elimination.factors import Factors
 from varinf.errors import TooLargeError
 from varinf.graphs.scopes import Scopes
@@ -32,6 +33,7 @@ class SupportSearch:
         self.watching: list[list[int]] = [[] for _ in self.counts]
         self.failures = [1.0] * len(self.counts)
         for index in np.flatnonzero(run_sum(factors.logs == -np.inf, factors.sizes)).tolist():
+            deadline.check()
             live, scope = factors.table(index) > -np.inf, factors.scopes[index]
             members = []
             for variable, states in zip(scope, np.indices(live.shape), strict=True):
@@ -47,11 +49,12 @@ class SupportSearch:
 
         Yields now and then, so that the caller can keep to its time.
         """
-        starts = offsets(np.array(self.counts)).tolist()
-        ranked = [
-            np.argsort(-preference[a : a + k]).tolist()
-            for a, k in zip(starts, self.counts, strict=False)
-        ]
+        counts = np.array(self.counts, np.int64)
+        starts = offsets(counts)
+        states = ranges(0, counts)[np.lexsort((-preference, np.repeat(starts[:-1], counts)))]
+        if not self.tables:
+            return states[starts[:-1]]
+        ranked = [part.tolist() for part in np.split(states, starts[1:-1])]
         patience = 50.0
         while True:
             domains = [2**count - 1 for count in self.counts]
@@ -104,6 +107,7 @@ class SupportSearch:
         self, domains: list[int], pending: set[int], trail: list[tuple[int, int]]
     ) -> bool:
         while pending:
+            deadline.check()
             self._revisions += 1
             live, members = self.tables[index := pending.pop()]
             for variable, entries in members:

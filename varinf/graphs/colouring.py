@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from varinf import deadline
 from varinf.arrays import Ints
 
 
@@ -14,6 +15,7 @@ def colour(claims: Iterable[Iterable[Hashable]]) -> Ints:
     taken: defaultdict[Hashable, int] = defaultdict(int)
     colours = []
     for claim in map(tuple, claims):
+        deadline.check()
         used = 0
         for thing in claim:
             used |= taken[thing]

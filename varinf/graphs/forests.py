@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import coo_array, csgraph, diags_array
 
+from varinf import deadline
 from varinf.arrays import Floats, Ints
 from varinf.graphs.clusters import Components
 from varinf.graphs.scopes import Scopes
@@ -15,6 +16,7 @@ def heaviest_forest(scopes: Scopes, scores: Floats) -> Floats:
     """1 for each scope taken, best score first, unless it would close a loop; 0 for the rest."""
     linked, taken, members = Components(), np.zeros(len(scopes)), list(scopes)
     for index in np.argsort(-scores, kind="stable").tolist():
+        deadline.check()
         roots = {linked.find(variable) for variable in members[index]}
         if len(roots) == len(members[index]):
             taken[index], first = 1, roots.pop()
@@ -56,11 +58,13 @@ def _effective_resistances(edges: Ints) -> Floats | None:
     blocks = [slice(start, start + band) for start in range(0, n, band)]
     inverses, carried = [], 0.0
     for own, after in zip(blocks, [*blocks[1:], slice(0, 0)], strict=True):
+        deadline.check()
         inverses.append(np.linalg.inv(laplacian[own, own].toarray() - carried))
         carried = laplacian[after, own] @ (laplacian[after, own] @ inverses[-1]).T
     diagonal, between, later = np.zeros(n), np.zeros(len(edges)), np.zeros((0, 0))
     by_block = np.argsort(low, kind="stable")
     for own in reversed(blocks):
+        deadline.check()
         inverse, after = inverses.pop(), slice(own.stop, own.stop + len(later))
         reach = (laplacian[after, own] @ inverse).T
         rows = np.hstack([inverse + reach @ later @ reach.T, -reach @ later])

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Sequence, Set
+from itertools import combinations, permutations
 from typing import NamedTuple
 
+from varinf import deadline
 from varinf.graphs.clusters import Components
 
 
@@ -15,7 +16,7 @@ class Cap(NamedTuple):
     variables: float
     entries: float = math.inf
 
-    def admits(self, scope: frozenset[int], counts: Sequence[int]) -> bool:
+    def admits(self, scope: Set[int], counts: Sequence[int]) -> bool:
         return len(scope) <= self.variables and math.prod(counts[v] for v in scope) <= self.entries
 
 
@@ -50,21 +51,70 @@ class Partition:
             return [list(tables)]
         groups: list[list[int]] = []
         scopes: list[frozenset[int]] = []
-        for table in sorted(tables, key=lambda table: -len(tables[table])):
+        for table in sorted(tables, key=lambda table: -self.priority(tables[table])):
             scope = tables[table]
             recent = range(max(len(scopes) - 32, 0), len(scopes))  # Keeps a hub's bucket linear.
             fitting = [
                 i
                 for i in recent
-                if scope <= scopes[i] or self.cap.admits(scopes[i] | scope, self.counts)
+                if scope <= scopes[i]
+                or scopes[i] <= scope
+                or self.cap.admits(scopes[i] | scope, self.counts)
             ]
-            best = min(fitting, key=lambda i: len(scope - scopes[i]), default=len(scopes))
+            best = max(fitting, key=lambda i: self.fit(scope, scopes[i]), default=len(scopes))
             if best == len(scopes):
                 groups.append([])
                 scopes.append(scope)
             groups[best].append(table)
             scopes[best] |= scope
         return groups
+
+    def priority(self, scope: frozenset[int]) -> float:
+        """Tables are placed from the highest down."""
+        return len(scope)
+
+    def fit(self, scope: frozenset[int], group: frozenset[int]) -> float:
+        """A table joins the highest of the groups that have room."""
+        return -len(scope - group)
+
+
+class StrongestTogether(Partition):
+    """Keeps together the tables that tie the bucket's variable most strongly to others.
+
+    `strengths` gives each factor's as a correlation. Summing x out ties y to z by the product of
+    their ties to x, if they are in one group; a split loses the products across it.
+    """
+
+    def __init__(
+        self,
+        counts: Sequence[int],
+        cap: Cap,
+        factors: Iterable[Sequence[int]],
+        strengths: Iterable[float],
+    ) -> None:
+        super().__init__(counts, cap)
+        self._ties: defaultdict[int, defaultdict[int, float]] = defaultdict(
+            lambda: defaultdict(float)
+        )
+        for scope, strength in zip(factors, strengths, strict=True):
+            deadline.check()
+            for y, z in permutations(scope, 2):
+                self._ties[y][z] += strength
+
+    def __call__(self, variable: int, tables: dict[int, frozenset[int]]) -> list[list[int]]:
+        self._pull = pull = self._ties.pop(variable, defaultdict(float))
+        groups = super().__call__(variable, tables)
+        for group in groups:
+            rest = frozenset().union(*map(tables.__getitem__, group)) - {variable}
+            for y, z in permutations(rest, 2):
+                self._ties[y][z] = min(self._ties[y][z] + pull[y] * pull[z], 1)
+        return groups
+
+    def priority(self, scope: frozenset[int]) -> float:
+        return sum(map(self._pull.__getitem__, scope)) / len(scope)
+
+    def fit(self, scope: frozenset[int], group: frozenset[int]) -> float:
+        return math.inf if scope <= group else sum(map(self._pull.__getitem__, group - scope))
 
 
 def mini_buckets(
@@ -76,6 +126,7 @@ def mini_buckets(
     goes_to: list[int] = []
 
     def add(scope: Sequence[int]) -> None:
+        deadline.check()
         if scope:
             buckets[min(scope, key=rank.__getitem__)][len(goes_to)] = frozenset(scope)
         goes_to.append(-1)

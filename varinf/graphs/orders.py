@@ -3,9 +3,10 @@
 import heapq
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from varinf import deadline
 from varinf.errors import InputError
 
 Graph: TypeAlias = dict[int, set[int]]
@@ -32,6 +33,7 @@ def moralize(scopes: Iterable[Sequence[int]], vertices: Iterable[int]) -> Graph:
     """The graph that joins every two variables that share a scope."""
     graph: Graph = {vertex: set() for vertex in vertices}
     for scope in scopes:
+        deadline.check()
         for vertex in scope:
             graph[vertex].update(scope)
     for vertex, neighbours in graph.items():
@@ -44,6 +46,7 @@ def eliminate(graph: Graph, order: Sequence[int]) -> Iterator[tuple[int, set[int
     rank = {vertex: position for position, vertex in enumerate(order)}
     inherited: Graph = {}
     for position, vertex in enumerate(order):
+        deadline.check()
         later = inherited.pop(vertex, None) or set()
         later.discard(vertex)
         later.update([other for other in graph[vertex] if rank[other] > position])
@@ -69,7 +72,7 @@ def find_order(graph: Graph, counts: Sequence[int], method: str = "search") -> O
         return _search(graph, counts)
     if method not in HEURISTICS:
         raise InputError(f"unknown order {method!r}; choose search, {', '.join(HEURISTICS)}")
-    return _greedy(graph, counts, method)[0]
+    return greedy(graph, counts, method)[0]
 
 
 def sweep(graph: Graph) -> list[int]:
@@ -78,6 +81,7 @@ def sweep(graph: Graph) -> list[int]:
     def visit(start: int) -> list[int]:
         queue, seen = [start], {start}
         for vertex in queue:
+            deadline.check()
             fresh = sorted(graph[vertex] - seen, key=lambda other: (len(graph[other]), other))
             seen.update(fresh)
             queue += fresh
@@ -96,7 +100,7 @@ def _entries(counts: Sequence[int], vertex: int, neighbours: Iterable[int]) -> f
 
 def _search(graph: Graph, counts: Sequence[int]) -> Order:
     """Greedy orders and a sweep; then noisy greedy runs on the costly top of the best order."""
-    best, steps = _greedy(graph, counts, "min-fill")
+    best, steps = greedy(graph, counts, "min-fill")
     if best.entries > _ENTRIES_PER_STEP * len(graph) / 2:
         best = min(best, measure(graph, counts, sweep(graph)), key=lambda order: order.entries)
     rng, trial = random.Random(0), 0
@@ -111,7 +115,7 @@ def _search(graph: Graph, counts: Sequence[int]) -> Order:
             method = HEURISTICS[(trial := trial + 1) % 2]
             noise = rng.choice([0.05, 0.3, 1.0]) if trial > 1 else 0.0
             jitter = {vertex: 1 + noise * rng.random() for vertex in core}
-            found, spent = _greedy(core, counts, method, jitter, best.entries - kept.entries)
+            found, spent = greedy(core, counts, method, jitter, best.entries - kept.entries)
             steps += spent
             if (entries := kept.entries + found.entries) < best.entries:
                 best = Order(
@@ -142,35 +146,52 @@ def _split(
     return Order(kept, width, total), core
 
 
-def _greedy(
+def greedy(
     graph: Graph,
     counts: Sequence[int],
     method: str,
     jitter: dict[int, float] | None = None,
     ceiling: float = math.inf,
+    evict: Callable[[int, Graph], int | None] | None = None,
 ) -> tuple[Order, int]:
     """Eliminate the lowest-scoring vertex in turn. Returns the order and the steps taken.
 
     A missing edge between neighbours a and b adds weight[a] × weight[b] to a vertex's fill, which
-    is kept up to date edge by edge. Past `ceiling` entries the order is abandoned.
+    is kept up to date edge by edge. Past `ceiling` entries the order is abandoned. Before a vertex
+    goes, `evict` may name one to delete from the graph instead, which the order then lacks.
     """
     graph = {vertex: set(neighbours) for vertex, neighbours in graph.items()}
     weighted = method == "weighted-min-fill"
     weight = counts if weighted else [1] * len(counts)
     total = (lambda group: sum(map(weight.__getitem__, group))) if weighted else len
     around = {vertex: total(neighbours) for vertex, neighbours in graph.items()}
-    fill = {
-        v: sum([weight[a] * (around[v] - weight[a] - total(near & graph[a])) for a in near]) // 2
-        for v, near in graph.items()
-    }
+    fill = {}
+    for v, near in graph.items():
+        deadline.check()
+        missing = [weight[a] * (around[v] - weight[a] - total(near & graph[a])) for a in near]
+        fill[v] = sum(missing) // 2
     score = around if method == "min-degree" else fill
     noise = jitter or dict.fromkeys(graph, 1.0)
     queued = {v: (score[v] * noise[v], around[v], v) for v in graph}
     heap = sorted(queued.values())
     order, width, entries, steps = list[int](), 0, 0.0, 2 * sum(map(len, graph.values()))
+
+    def requeue(vertices: Iterable[int]) -> None:
+        for other in vertices:
+            queued[other] = key = (score[other] * noise[other], around[other], other)
+            heapq.heappush(heap, key)
+
     while graph:
         key = heapq.heappop(heap)
-        if queued[vertex := key[2]] is not key:
+        if queued[vertex := key[2]] is not key or vertex not in graph:
+            continue
+        deadline.check()
+        if evict and (victim := evict(vertex, graph)) is not None:
+            for a in (near := graph.pop(victim)):
+                graph[a].remove(victim)
+                around[a] -= weight[victim]
+                fill[a] -= weight[victim] * (around[a] - total(graph[a] & near))
+            requeue(near | {vertex})
             continue
         near = graph[vertex]
         width, entries = max(width, len(near)), entries + _entries(counts, vertex, near)
@@ -199,9 +220,7 @@ def _greedy(
             around[a] -= weight[vertex]
             fill[a] -= weight[vertex] * (around[a] - around[vertex] + weight[a])
         changed.discard(vertex)
-        for other in changed:
-            queued[other] = key = (score[other] * noise[other], around[other], other)
-            heapq.heappush(heap, key)
+        requeue(changed)
         steps += 8 + 4 * len(changed)
         order.append(vertex)
         del graph[vertex]

@@ -31,7 +31,10 @@ def solve_by_default(session: Session, start: Point) -> Outcome:
         return session.run(FixedPoint(0.0), start)
     if functional.terms:
         return session.run(Gradient(natural=True), start)
-    first = DoubleLoop() if functional.flat_sepsets else FixedPoint()
+    # Parallel messages count twice what sepsets that lie within others say, and so overshoot.
+    nested = functional.weighted and functional.layout.graph.sepsets.arities.max(initial=0) > 1
+    messages = FixedPoint(schedule="sequential" if nested else None)
+    first = DoubleLoop() if functional.flat_sepsets else messages
     best = session.run(first, start, patience=_PATIENCE)
     if session.is_over(best):
         return best

@@ -46,8 +46,8 @@ def require_messages(functional: Functional, solver: str) -> None:
         )
     if functional.terms:
         raise InputError(
-            f"{solver} needs an entropy of counting numbers and a linear energy, whose stationarity "
-            "has a closed form; a term of your own runs under Gradient or Newton"
+            f"{solver} needs an entropy of counting numbers and a linear energy, whose "
+            "stationarity has a closed form; a term of your own runs under Gradient or Newton"
         )
 
 
@@ -90,8 +90,8 @@ class FixedPoint(Solver):
         require_messages(functional, "This FixedPoint")
         if functional.flat_sepsets:
             raise InputError(
-                "FixedPoint needs c_s + Σ c_a > 0 for every sepset, since the update divides by it; "
-                "use DoubleLoop, Gradient or Newton"
+                "FixedPoint needs c_s + Σ c_a > 0 for every sepset, since the update divides by "
+                "it; use DoubleLoop, Gradient or Newton"
             )
         functional = coloured(functional) if self.schedule == "sequential" else functional
         return functional, Accelerated(self) if self.anderson else self
@@ -178,7 +178,7 @@ class Accelerated(Solver):
         new = self.plain.sweeps(functional, Update.of(functional), state[0], 1)
         # Entries count by their belief, or those on their way to zero would decide everything.
         weights = jnp.sqrt(links.softmax(new.incoming + new.outgoing))
-        logs, history = extrapolate(state[1], *map(finite_or_zero, (old, new.damped)), weights)
+        logs, history = extrapolate(state[1], finite_or_zero(old), finite_or_zero(new.damped), weights)
         logs = links.normalize(LOG, jnp.where(old == -jnp.inf, old, logs))
         return new._replace(damped=logs), history
 

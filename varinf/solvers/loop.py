@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from varinf import deadline
 from varinf.arrays import Array
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
@@ -59,11 +60,12 @@ def iterate(
         rounds = limits.max_steps // limits.every + 2
         return _advance(solver, record, functional, run, limits, rounds, rounds // _ROUNDS + 1)  # type: ignore[no-any-return]
     # Compiled ahead, so that the clock does not see it.
-    advance = _advance.lower(solver, record, functional, run, limits, 0, 1).compile()
+    advance = _advance_in_place.lower(solver, record, functional, run, limits, 0, 1).compile()
     entries = functional.operator.clusters.size + functional.operator.links.size + 1
     round_seconds = entries * limits.every / _ENTRIES_PER_SECOND
     pieces, clock, shown, first = [], 0.0, 0.0, None
     while not run.finished:
+        deadline.check()
         rounds = int(np.clip(_CALL_SECONDS / round_seconds, 2, _ROUNDS))
         before, began = int(run.steps), time.perf_counter()
         run, trace = advance(functional, run, limits, rounds, 1)
@@ -105,8 +107,7 @@ def _begin(solver: Solver, functional: Functional, start: Point) -> Run:
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
-def _advance(
+def _rounds(
     solver: Solver,
     record: bool,
     functional: Functional,
@@ -139,6 +140,10 @@ def _advance(
     trace = Trace(counts, counts, reals, reals if record else None, None)
     carry = (jnp.zeros((), jnp.int32), run, trace)
     return lax.while_loop(lambda c: (c[0] < rounds) & ~c[1].finished, one_round, carry)[1:]
+
+
+_advance = jax.jit(_rounds, static_argnums=(0, 1))
+_advance_in_place = jax.jit(_rounds, static_argnums=(0, 1), donate_argnums=3)
 
 
 def status_code(functional: Functional, run: Run, tol: Array) -> Array:
