@@ -28,6 +28,6 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-BENCHMARKS ?= sweeps compilation exact default
+BENCHMARKS ?= sweeps compilation exact default bounds
 bench: $(VENV)/.peers
 	for name in $(BENCHMARKS); do $(BIN)/python -m experiments.bench_$$name || exit 1; done

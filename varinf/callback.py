@@ -26,9 +26,9 @@ def on_host(
             np.frombuffer(np.asarray(r).tobytes(), t).reshape(s)
             for r, (t, s) in zip(raw, types, strict=True)
         )
-        return np.ascontiguousarray(function(*jax.tree.unflatten(tree, values)), dtype)[..., None].view(
-            np.uint8
-        )
+        return np.ascontiguousarray(function(*jax.tree.unflatten(tree, values)), dtype)[
+            ..., None
+        ].view(np.uint8)
 
     raw = [jax.lax.bitcast_convert_type(array, jnp.uint8) for array in arrays]
     result = jax.ShapeDtypeStruct((*shape, np.dtype(dtype).itemsize), jnp.uint8)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,6 +16,12 @@ from oracle import (
 )
 
 import varinf as vi
+from varinf.bounding import lower, upper
+from varinf.bounding.clamping import ClampTree
+from varinf.bounding.survey import Survey
+from varinf.bounding.weighted import WeightedMiniBuckets
+from varinf.elimination.factors import Factors
+from varinf.graphs.orders import eliminate
 
 
 def assert_valid(interval, log_z, slack=0.0):
@@ -45,7 +53,7 @@ def test_z_of_zero_is_proved_where_arc_consistency_cannot():
 
 
 def test_the_lower_bound_is_finite_with_zeros():
-    interval = vi.bounds(ring([[[1, 1], [0, 1]]] * 3), max_cluster=1)
+    interval = vi.bounds(ring([[[1, 1], [0, 1]]] * 3), max_cluster=1, seconds=0.5)
     assert -1e-9 < interval.lower <= np.log(2) <= interval.upper
 
 
@@ -53,3 +61,94 @@ def test_a_model_with_nothing_to_infer():
     model = vi.examples.misconception().observe(dict.fromkeys("ABCD", 0))
     interval = vi.bounds(model, max_cluster=2)
     assert (interval.lower, interval.upper) == pytest.approx([np.log(300_000)] * 2)
+
+
+@settings(max_examples=25)
+@given(seeds, st.sampled_from([0, 0.2]))
+def test_without_a_cap_a_small_model_is_exact(seed, zeros):
+    model = random_model(seed, n=8, factors=16, zeros=zeros)
+    interval, oracle = vi.bounds(model), Enumeration(model)
+    assert_valid(interval, oracle.log_z)
+    assert interval.possible == oracle.possible
+    assert not oracle.possible or interval.upper - interval.lower < 1e-9
+
+
+@settings(max_examples=25)
+@given(seeds, st.sampled_from([1, 300]), st.sampled_from([0, 0.2]))
+def test_marginals_lie_in_their_ranges(seed, scale, zeros):
+    model = random_model(seed, n=7, factors=14, zeros=zeros, scale=scale, possible=True)
+    names, oracle = ["x0", "x1"], Enumeration(model)
+    interval = vi.bounds(model, max_cluster=2, seconds=0.3, marginals=names)
+    assert_valid(interval, oracle.log_z)
+    for name in names:
+        least, most = interval.marginals[name]
+        truth = oracle.joint([name])
+        assert (least <= truth + 1e-12).all() and (truth - 1e-12 <= most).all()
+
+
+def test_ranges_close_where_exact_inference_is_in_reach():
+    interval = vi.bounds(vi.examples.asia().observe({"xray": "yes"}), marginals=["lung"])
+    np.testing.assert_allclose(interval.marginals["lung"], [[0.4887, 0.5113]] * 2, atol=1e-4)
+
+
+def test_clamping_closes_what_mini_buckets_cannot():
+    model = vi.examples.ising(7, vi.examples.complete_edges(7), (-2, 2), (-1, 1))
+    interval = vi.bounds(model, max_cluster=3, seconds=4)
+    assert_valid(interval, Enumeration(model).log_z)
+    assert interval.upper - interval.lower < 0.01 and interval.upper_method == "clamp and sum"
+
+
+def test_no_table_passes_the_cap(monkeypatch):
+    widths = {"upper": [], "lower": []}
+    build, blocks = upper.mini_buckets, lower.tractable_blocks
+
+    def built(*arguments):
+        widths["upper"] += map(len, (found := build(*arguments)).scopes)
+        return found
+
+    def chosen(graph, *arguments):
+        for block in (found := blocks(graph, *arguments)):
+            inside = {v: graph[v] & set(block.variables) for v in block.variables}
+            widths["lower"] += [
+                len(later) + 1 for _, later, _ in eliminate(inside, block.variables)
+            ]
+        return found
+
+    monkeypatch.setattr(upper, "mini_buckets", built)
+    monkeypatch.setattr(lower, "tractable_blocks", chosen)
+    vi.bounds(vi.examples.ising_grid(8, (-2, 2), (-1, 1)), max_cluster=4, seconds=2)
+    assert max(widths["upper"]) == max(widths["lower"]) == 4
+
+
+def test_ctrl_c_returns_the_best_so_far(monkeypatch):
+    calls, evaluate = itertools.count(), WeightedMiniBuckets.evaluate
+
+    def interrupted(*arguments):
+        if next(calls) == 10:
+            raise KeyboardInterrupt
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(WeightedMiniBuckets, "evaluate", interrupted)
+    model = vi.examples.ising_grid(6, (-2, 2), (-1, 1))
+    interval = vi.bounds(model, max_cluster=3, seconds=100)
+    assert interval.interrupted and interval.upper_method == "weighted mini-bucket"
+    assert_valid(interval, vi.exact(model).log_z)
+
+
+def test_no_time_at_all_still_gives_a_valid_interval():
+    model = vi.examples.ising_grid(6, (-2, 2), (-1, 1))
+    interval = vi.bounds(model, seconds=0)
+    assert_valid(interval, vi.exact(model).log_z)
+    assert np.isfinite(interval.upper)
+
+
+@settings(max_examples=15)
+@given(seeds, st.sampled_from([0, 0.1]))
+def test_clamping_is_valid_at_any_depth_with_mixed_cardinalities(seed, zeros):
+    model = random_model(seed, n=9, factors=45, zeros=zeros, possible=True)
+    factors, log_z = Factors.of(model), Enumeration(model).log_z
+    search = upper.UpperSearch(factors, upper.Room(3, 1e6), Survey.of(factors))
+    list(search.track(1))
+    tree = ClampTree(search)
+    for bound in filter(None, itertools.islice(tree.upper_track(10), 0 if search.exact else 3000)):
+        assert bound.value >= log_z if bound.kind == "upper" else bound.value <= log_z

@@ -4,9 +4,9 @@ import pytest
 from oracle import random_model
 
 import varinf as vi
-from varinf.functionals.segments import Segments
 from varinf.functionals import layout, segments
 from varinf.functionals.domains import LOG, PLAIN, SUM
+from varinf.functionals.segments import Segments
 from varinf.graphs.regions import cluster_regions, factor_regions
 
 WIDE = vi.examples.random_pairwise(4, vi.examples.complete_edges(4), 9)

@@ -37,7 +37,11 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_gradients_and_hessians_match_finite_differences(case):
     def outputs(x):
-        run = vi.solve(CASES[case](x), vi.Newton() if case == "own term" else vi.FixedPoint(schedule="sequential"), tol=1e-13)
+        run = vi.solve(
+            CASES[case](x),
+            vi.Newton() if case == "own term" else vi.FixedPoint(schedule="sequential"),
+            tol=1e-13,
+        )
         return jnp.stack([run.log_z, run.marginals[4][0]])
 
     def differences(function, x, h):

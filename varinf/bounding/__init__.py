@@ -1,5 +1,5 @@
-"""Guaranteed bounds on ln Z."""
+"""Guaranteed bounds on ln Z. `differentiable` and `messages` load JAX; the rest does not."""
 
-from varinf.bounding.interval import Bounds, bounds
+from varinf.bounding.interval import Bounds, Range, bounds
 
-__all__ = ["Bounds", "bounds"]
+__all__ = ["Bounds", "Range", "bounds"]

@@ -73,10 +73,10 @@ class ClampTree:
             if len(node.states) == len(self._clamped):
                 self._clamped.append(self._next_variable())
             variable = self._clamped[len(node.states)]
-            likely = self._levels[len(node.states)].survey.marginals
-            likely = likely[self.factors.counts[:variable].sum() :][: self.factors.counts[variable]]
+            likely = self._levels[len(node.states)].survey.marginal(variable)
             children = [
-                _Node((*node.states, state), node, node.upper) for state in np.argsort(-likely).tolist()
+                _Node((*node.states, state), node, node.upper)
+                for state in np.argsort(-likely).tolist()
             ]
             for child in children:
                 yield from self._tighten(child, node.start, gap / 300)
@@ -161,7 +161,10 @@ class ClampTree:
         if search.exact or best.bound <= masked.bound:
             level = _Level(best.function, len(node.states), order, best.where, search.survey)
         else:
-            best, level = masked, _Level(last.function, last.removed, last.order, masked.where, search.survey)
+            best, level = (
+                masked,
+                _Level(last.function, last.removed, last.order, masked.where, search.survey),
+            )
         self._levels.append(level)
         return best
 

@@ -120,7 +120,7 @@ def bounds(
             for variable, states in parts.items():
                 for state, best in enumerate(states):
                     if left() > 0 and whole.upper.value > -math.inf:
-                        best.offer(whole.upper)
+                        best.offer(whole.upper._replace(method="the whole"))
                         part = _in_state(model, variable, state)
                         _narrow(part, max_cluster, best, left() / waiting, record)
                     waiting -= 1
@@ -157,7 +157,9 @@ def _narrow(
 
 def _in_state(model: Model, variable: int, state: int) -> Model:
     variables = model.structure.variables
-    return model.observe({variables.names[variable]: np.arange(len(variables.states(variable))) == state})
+    return model.observe(
+        {variables.names[variable]: np.arange(len(variables.states(variable))) == state}
+    )
 
 
 def _summed(parts: list[Best]) -> list[Bound]:

@@ -41,6 +41,7 @@ class LowerSearch:
         field, tries, idle = BlockMeanField(self.factors, _independent_sets(self.factors)), 0, 0
         while idle < _PATIENCE:
             record = self.best[1].bound if self.best else -math.inf
+            assert start is not None  # One search found a support, so every search does.
             ascent = yield from self._climb(field, start)
             if len(field.blocks) == 1:
                 return

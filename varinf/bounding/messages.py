@@ -64,7 +64,7 @@ def reweighted_track(factors: Factors) -> Track:
 
 
 def bethe_track(factors: Factors) -> Track:
-    """For a binary attractive model, where F_Bethe ≤ ln Z at any consistent beliefs (Ruozzi 2012)."""
+    """On a binary attractive model, F_Bethe ≤ ln Z at any consistent beliefs (Ruozzi 2012)."""
     functional = Bethe(factors.model)
     for run in _rounds(functional):
         bound = float(value(functional, _consistent(functional, run.beliefs))) - factors.rounding
@@ -86,7 +86,11 @@ def _consistent(functional: Functional, beliefs: Beliefs) -> Beliefs:
     operator = functional.operator
     # On this grid, sums and differences of probabilities are exact.
     ones: Floats = np.round(beliefs.sepsets[1::2] * 2.0**50) / 2.0**50
-    first, second = ones[operator.link_sepsets[np.argsort(operator.link_clusters, kind="stable")]].reshape(-1, 2).T
+    first, second = (
+        ones[operator.link_sepsets[np.argsort(operator.link_clusters, kind="stable")]]
+        .reshape(-1, 2)
+        .T
+    )
     least, most = np.maximum(first + second - 1, 0), np.minimum(first, second)
     both = np.clip(np.round(beliefs.clusters[3::4] * 2.0**50) / 2.0**50, least, most)
     dead = ~functional.live.clusters.reshape(-1, 4)

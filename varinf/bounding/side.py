@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from varinf import deadline
@@ -28,12 +27,12 @@ def exactly(log_z: float, rounding: float, method: str) -> Track:
     yield Bound(Kind.UPPER, log_z + rounding, method)
 
 
-@dataclass
 class Best:
     """The tightest bounds offered so far."""
 
-    lower: Bound = Bound(Kind.LOWER, -math.inf, "none")
-    upper: Bound = Bound(Kind.UPPER, math.inf, "none")
+    def __init__(self) -> None:
+        self.lower = Bound(Kind.LOWER, -math.inf, "none")
+        self.upper = Bound(Kind.UPPER, math.inf, "none")
 
     def offer(self, bound: Bound | None) -> None:
         if bound is None:
@@ -42,6 +41,7 @@ class Best:
             self.upper = bound
         if bound.kind == Kind.LOWER and bound.value > self.lower.value:
             self.lower = bound
+        assert self.lower.value <= self.upper.value, f"{self.lower} is above {self.upper}"
         if self.upper.value == -math.inf:
             self.lower = self.upper
 

@@ -1,6 +1,5 @@
 """Which methods run on a model, and how they share the time."""
 
-import math
 from importlib import import_module
 
 import numpy as np
@@ -17,7 +16,6 @@ from varinf.elimination import exact
 from varinf.elimination.factors import Factors
 from varinf.errors import TooLargeError
 from varinf.graphs.orders import find_order, measure, sweep
-from varinf.memory import allowance
 from varinf.model import Model
 from varinf.results import Kind
 
@@ -25,8 +23,7 @@ from varinf.results import Kind
 _BUCKET_ENTRIES_PER_SECOND = 2e5  # Leaves time for about a hundred evaluations.
 _CLIQUE_ENTRIES_PER_SECOND = 2e9
 _VARIABLES_PER_SECOND = 3000  # Beyond this, searching over mini-buckets gets nowhere.
-_BYTES_PER_BUCKET_ENTRY = 600
-# Compiling cannot be cut short, so messages start only with this many seconds, and entries a second.
+# Compiling cannot be cut short, so messages start only if there is time for it.
 _COMPILE_SECONDS = 5.0
 _COMPILE_ENTRIES_PER_SECOND = 1e6
 
@@ -37,23 +34,22 @@ def tighten(model: Model, max_cluster: int | None, best: Best) -> Track:
     crude = run_max(factors.logs, factors.sizes).sum() + np.log(factors.counts).sum()
     yield Bound(Kind.UPPER, float(crude) + factors.rounding, "largest entries")
     if max_cluster is None:
-        yield from _exact(model, factors, min(0.3, seconds / 5))
-    entries = _BUCKET_ENTRIES_PER_SECOND * max(seconds, 1)
-    room = Room(max_cluster or math.inf, min(entries, allowance() / _BYTES_PER_BUCKET_ENTRY))
+        yield from _exact(factors, min(0.3, seconds / 5))
+    room = Room.within(max_cluster, _BUCKET_ENTRIES_PER_SECOND * max(seconds, 1))
     upper = UpperSearch(factors, room, Survey.of(factors))
     lower = LowerSearch(factors, upper.cap, lambda: upper.survey)
     racing, climbing = upper.track(), lower.track()
     others = {climbing: 0.3}
-    if _is_attractive(factors):
-        others[_messages("bethe_track", factors)] = 0.3
     if room.variables <= 2 or len(factors.free) > _VARIABLES_PER_SECOND * seconds / 5:
         others[_messages("reweighted_track", factors)] = 1.0
-    first = interleaved({racing: 0.7} | others)
-    yield from for_seconds(first, seconds / 10)
+    yield from for_seconds(interleaved({racing: 0.7} | others), seconds / 10)
     if max_cluster is None:
-        yield from _exact(model, factors, 0.7 * deadline.remaining())
+        yield from _exact(factors, 0.7 * deadline.remaining())
+    if is_attractive(factors):
+        others[_messages("bethe_track", factors)] = 0.3
+    first = interleaved({racing: 0.7} | others)
     yield from for_seconds(first, 0.45 * deadline.remaining())
-    while upper.best is None or upper.best.evaluations < 20 and not upper.exact:
+    while upper.best is None or (upper.best.evaluations < 20 and not upper.exact):
         yield from for_seconds(first, seconds / 50)
     yield from for_seconds(upper.polish(), deadline.remaining() / 10)
     if upper.exact:
@@ -64,7 +60,7 @@ def tighten(model: Model, max_cluster: int | None, best: Best) -> Track:
     yield from interleaved(clamping | {upper.polish(): 0.1} | {t: s / 3 for t, s in others.items()})
 
 
-def _exact(model: Model, factors: Factors, seconds: float) -> Track:
+def _exact(factors: Factors, seconds: float) -> Track:
     log_z, counts = None, factors.counts.tolist()
     with deadline.at_most(seconds):
         reach = _CLIQUE_ENTRIES_PER_SECOND * seconds
@@ -87,7 +83,7 @@ def _messages(name: str, factors: Factors) -> Track:
         yield from getattr(import_module("varinf.bounding.messages"), name)(factors)
 
 
-def _is_attractive(factors: Factors) -> bool:
+def is_attractive(factors: Factors) -> bool:
     """Whether the model is binary and pairwise, with every edge favouring agreement once the states
     of some variables are swapped."""
     scopes, n = factors.scopes, len(factors.counts)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats, finite_or_zero, log, offsets, ranges, run_max, run_sum
+from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, ranges, run_max, run_sum
 from varinf.elimination.factors import Factors
 from varinf.graphs.scopes import Scopes, project
 
@@ -16,11 +16,16 @@ class Survey(NamedTuple):
         marginals: over the states of all variables.
         entropies: of each variable.
         strengths: for each factor, the correlation in [0, 1) that its information amounts to.
+        counts: of each variable's states.
     """
 
     marginals: Floats
     entropies: Floats
     strengths: Floats
+    counts: Ints
+
+    def marginal(self, variable: int) -> Floats:
+        return self.marginals[self.counts[:variable].sum() :][: self.counts[variable]]
 
     @classmethod
     def of(cls, factors: Factors, beliefs: Floats | None = None) -> "Survey":
@@ -40,7 +45,7 @@ class Survey(NamedTuple):
         apart = np.bincount(owners, _entropies(local, seats), len(scopes))
         shared = np.maximum(apart - _entropies(beliefs, sizes), 0)
         strengths = np.sqrt(-np.expm1(-2 * shared / np.maximum(scopes.arities - 1, 1)))
-        return cls(marginals, _entropies(marginals, counts), strengths)
+        return cls(marginals, _entropies(marginals, counts), strengths, counts)
 
 
 def _normalized(values: Floats, sizes: Floats) -> Floats:

@@ -17,11 +17,13 @@ from varinf.graphs.cutsets import cutset
 from varinf.graphs.mini_buckets import Cap, Partition, StrongestTogether, mini_buckets
 from varinf.graphs.orders import greedy, sweep
 from varinf.graphs.scopes import Scopes
+from varinf.memory import allowance
 from varinf.results import Kind
 
 METHOD = "weighted mini-bucket"
 # A candidate goes on to the next number of evaluations if it is in the best third at this one.
 _RUNGS = (8, 20, 50)
+_BYTES_PER_ENTRY = 600
 _FIRST_ENTRIES = 2e5  # The first candidate is no larger, so that a bound comes early.
 
 
@@ -30,6 +32,11 @@ class Room(NamedTuple):
 
     variables: float
     entries: float
+
+    @classmethod
+    def within(cls, variables: int | None, entries: float) -> "Room":
+        """With no more entries than memory allows."""
+        return cls(variables or math.inf, min(entries, allowance() / _BYTES_PER_ENTRY))
 
 
 class UpperSearch:
@@ -80,7 +87,9 @@ class UpperSearch:
         doubt = (self.survey.entropies + 0.1) ** rng.choice([0, 0.5, 1])
         doubt *= rng.lognormal(0, rng.choice([0.05, 0.15, 0.3]), len(doubt))
         if attempt % 5 == 3:
-            wider = Cap(self.cap.variables + (more := rng.integers(2, 7)), self.cap.entries * 2**more)
+            wider = Cap(
+                self.cap.variables + (more := rng.integers(2, 7)), self.cap.entries * 2**more
+            )
             kept, aside = cutset(graph, counts, wider, doubt.tolist())
             return kept.variables + aside[::-1]
         method = "weighted-min-fill" if attempt % 4 == 2 else "min-fill"

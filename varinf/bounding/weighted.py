@@ -173,4 +173,6 @@ class WeightedMiniBuckets:
         entropies -= self._over_variable(run_sum, weights * entropies)
         bound += self.factors.rounding + 1e-13 * run_max(np.abs(shifts), self.tie_sizes).sum()
         gradient = np.concatenate([raised - lowered, weights * entropies])
-        return float(bound), gradient, Details(raised, lowered, weights, self._tables.T @ tables)
+        beliefs = self._tables.T @ tables
+        beliefs[self._constants] = 1
+        return float(bound), gradient, Details(raised, lowered, weights, beliefs)

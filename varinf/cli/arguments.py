@@ -74,6 +74,13 @@ def parser() -> ArgumentParser:
     )
 
     bounds = command("bounds", "a guaranteed interval for ln Z")
+    bounds.add_argument(
+        "--marginal",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="bound this variable's probabilities too; may be repeated",
+    )
     command("info", "a model's size and width, and the memory that exact inference would need")
 
     for sub in (compare, solve):

@@ -97,12 +97,17 @@ def solve(options: Namespace) -> Report:
 
 
 def bounds(options: Namespace) -> Report:
-    found = vi.bounds(load(options), progress=True, **given(options, "max_cluster", "seconds"))
+    model, effort = load(options), given(options, "max_cluster", "seconds")
+    with about(options):
+        found = vi.bounds(model, marginals=options.marginal, progress=True, **effort)
     lines = [
         ("lower", f"{found.lower:.12g} ({found.lower_method})"),
         ("upper", f"{found.upper:.12g} ({found.upper_method})"),
-        ("seconds", f"{found.seconds:.2f}"),
+        ("seconds", f"{found.seconds:.2f}" + " (interrupted)" * found.interrupted),
     ]
+    for name, ends in found.marginals.items():
+        for state, least, most in zip(model.states(name), *ends, strict=True):
+            lines.append((printable(f"P({name}={state})"), f"{least:.12g} to {most:.12g}"))
     return Report(
         lambda: bounds_fields(found), lambda: facts(lines), None if found.possible else IMPOSSIBLE
     )
@@ -121,6 +126,8 @@ def compare(options: Namespace) -> Report:
     # Beside an exact answer the bounds are an independent check, so they stay narrower than it.
     effort = {} if truth is None else {"max_cluster": min(max(truth.width, 2), 10), "seconds": 2}
     interval = vi.bounds(model, progress=True, **effort | given(options, "max_cluster", "seconds"))
+    if interval.interrupted:
+        raise KeyboardInterrupt
 
     small = truth is not None and _tree_entries(model) <= _SMALL_TREE_ENTRIES
     runs, names = {}, []

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -70,7 +69,7 @@ def solution_fields(run: "Solution", beliefs: bool) -> dict[str, Any]:
 
 def bounds_fields(bounds: "Bounds") -> dict[str, Any]:
     """The fields of an interval."""
-    return asdict(bounds) | {"possible": bounds.possible}
+    return vars(bounds) | {"possible": bounds.possible}
 
 
 def facts(pairs: Iterable[tuple[str, object]]) -> str:

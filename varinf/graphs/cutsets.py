@@ -29,7 +29,7 @@ def tractable_blocks(
     graph: Graph, counts: Sequence[int], cap: Cap, costs: Sequence[float]
 ) -> list[Order]:
     """A partition of the variables into blocks, each with an order within the cap."""
-    blocks = []
+    blocks: list[Order] = []
     while graph or not blocks:
         order, aside = cutset(graph, counts, cap, costs)
         blocks.append(order)

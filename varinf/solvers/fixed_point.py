@@ -178,7 +178,9 @@ class Accelerated(Solver):
         new = self.plain.sweeps(functional, Update.of(functional), state[0], 1)
         # Entries count by their belief, or those on their way to zero would decide everything.
         weights = jnp.sqrt(links.softmax(new.incoming + new.outgoing))
-        logs, history = extrapolate(state[1], finite_or_zero(old), finite_or_zero(new.damped), weights)
+        logs, history = extrapolate(
+            state[1], finite_or_zero(old), finite_or_zero(new.damped), weights
+        )
         logs = links.normalize(LOG, jnp.where(old == -jnp.inf, old, logs))
         return new._replace(damped=logs), history
 

@@ -99,7 +99,12 @@ class Gradient(Solver):
         parameters = jax.tree.map(jnp.sqrt if self._squares else log_or_zero, start.beliefs)
         zeros, zero = jax.tree.map(jnp.zeros_like, parameters), jnp.zeros((), jnp.int32)
         return State(
-            parameters, start.multipliers.links, self._optimizer.init(parameters), zeros, zero, zero
+            parameters,
+            start.multipliers.links,
+            self.transformation.init(parameters),
+            zeros,
+            zero,
+            zero,
         )
 
     def point(self, functional: Functional, state: State) -> Point:
@@ -125,7 +130,7 @@ class Gradient(Solver):
         guarded = self.safeguard and not searching
         if guarded:  # The penalty is a barrier, and one spike would freeze an adaptive optimiser.
             direction = jax.tree.map(lambda g: jnp.clip(g, -self.weight, self.weight), direction)
-        change, optimizer = optax.with_extra_args_support(self._optimizer).update(
+        change, optimizer = optax.with_extra_args_support(self.transformation).update(
             direction, state.optimizer, parameters, value=value, grad=gradient, value_fn=loss
         )
         mean = optax.tree.update_moment(direction, state.mean_gradient, _SMOOTHING, 1)
@@ -146,12 +151,13 @@ class Gradient(Solver):
             evaluations = optax.tree.get(optimizer, "num_linesearch_steps") + (
                 state.steps % period == 0
             )
-            optimizer = optax.tree.where(due, self._optimizer.init(moved), optimizer)
+            optimizer = optax.tree.where(due, self.transformation.init(moved), optimizer)
         evaluations = (state.evaluations + evaluations).astype(jnp.int32)
         return State(moved, multipliers, optimizer, mean, state.steps + 1, evaluations)
 
     @property
-    def _optimizer(self) -> optax.GradientTransformation:
+    def transformation(self) -> optax.GradientTransformation:
+        """The optimiser, with the default filled in."""
         return self.optimizer or (_MOMENTUM if self.natural else _ADAM)
 
     @property

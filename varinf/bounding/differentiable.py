@@ -1,0 +1,108 @@
+"""The weighted mini-bucket bound as a JAX function, for any optimiser to tighten."""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from varinf.arrays import Array, Floats, namespace
+from varinf.bounding.survey import Survey
+from varinf.bounding.upper import Room, UpperSearch
+from varinf.callback import on_host
+from varinf.elimination.factors import Factors
+from varinf.elimination.network import Network
+from varinf.errors import InputError
+from varinf.functionals.precision import precise
+from varinf.model import Model
+from varinf.solvers.gradient import Gradient
+
+_TRIES = 3
+
+
+class Tightened(NamedTuple):
+    """The least upper bound reached, the last parameters, and the bound before each step."""
+
+    upper: float
+    parameters: Floats
+    trace: Floats
+
+
+class MiniBucketBound:
+    """ln Z ≤ bound(parameters), whatever the parameters: the cost shifts, then the weights' logits.
+
+    It has a first derivative in them and in the model's tables, under `jit` and `vmap` too.
+
+    >>> import varinf as vi
+    >>> model = vi.examples.ising_grid(4, coupling=(-1, 1), field=(-1, 1))
+    >>> bound = MiniBucketBound(model, max_cluster=2)
+    >>> found = bound.tighten(vi.Gradient(optax.adam(0.05)), steps=50)
+    >>> bool(vi.exact(model).log_z < found.upper < bound(bound.start))
+    True
+    """
+
+    def __init__(self, model: Model, max_cluster: int) -> None:
+        if max_cluster < 1:
+            raise InputError(f"max_cluster must be at least 1, not {max_cluster}")
+        self.model, self._network = model, Network(model.structure, model.structure.allowed)
+        network = self._network
+        factors = Factors(network.leaves, network.counts, network.tables(model.host_flat()))
+        search = UpperSearch(factors, Room.within(max_cluster, np.inf), Survey.of(factors))
+        deque(search.track(_TRIES), maxlen=0)
+        assert search.best is not None
+        self._function = search.best.function
+        self.start = np.zeros(self._function.parameters)
+        self._bound = jax.custom_jvp(lambda *arguments: self._both(*arguments)[0])
+        self._bound.defjvp(self._slope)
+
+    def __call__(self, parameters: Array, model: Model | None = None) -> Array:
+        """The bound; for `model` if one is given, which may differ in its tables alone."""
+        model = model or self.model
+        if model.structure != self.model.structure or np.shape(parameters) != self.start.shape:
+            raise InputError(
+                f"expected {len(self.start)} parameters, and a model of this structure"
+            )
+        logs = self._network.tables(model.flat())
+        if namespace(parameters, logs) is np:
+            return self._evaluate(parameters, logs)[0]
+        return precise(self._bound)(parameters, logs)
+
+    def tighten(self, solver: Gradient | None = None, *, steps: int = 200) -> Tightened:
+        """Descend from `start` with a gradient solver's optimiser. Every step's value is valid."""
+        optimizer = optax.with_extra_args_support((solver or Gradient()).transformation)
+
+        def step(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], Array]:
+            where, state = carry
+            value, gradient = jax.value_and_grad(self)(where)
+            change, state = optimizer.update(
+                gradient, state, where, value=value, grad=gradient, value_fn=self
+            )
+            return (where + change, state), value
+
+        @precise
+        def descend(start: Array) -> Any:
+            return jax.lax.scan(step, (start, optimizer.init(start)), length=max(steps, 1))
+
+        (where, _), trace = descend(self.start)
+        return Tightened(float(np.nanmin(trace)), where, trace)
+
+    def _evaluate(self, parameters: Floats, logs: Floats) -> Floats:
+        """The bound, then its gradient in both arguments."""
+        ours = self._function.factors
+        function = self._function.with_factors(
+            Factors(ours.scopes, ours.counts, logs.astype(float))
+        )
+        bound, gradient, details = function.evaluate(np.asarray(parameters, float))
+        if logs.dtype != float and np.isfinite(bound):  # The way back to float32 rounds outward.
+            bound += np.abs(np.spacing(logs.dtype.type(bound)))
+        return np.concatenate([[bound], gradient, details.beliefs])
+
+    def _both(self, parameters: Array, logs: Array) -> Array:
+        size = 1 + len(parameters) + len(logs)
+        return on_host(self._evaluate, (size,), parameters.dtype, parameters, logs)
+
+    def _slope(self, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
+        both = self._both(*primals)
+        return both[0], jnp.sum(both[1:] * jnp.concatenate(tangents))
