@@ -15,12 +15,12 @@ SOURCES = sorted(path for path in (ROOT / "varinf").rglob("*.py") if path.stem !
 LAYERS = [
     {"errors", "arrays", "callback", "deadline", "memory", "output", "progress"},
     {"graphs"},
-    {"factor", "model", "pairwise", "results"},
+    {"canonical", "factor", "model", "pairwise", "results"},
     {"formats", "examples"},
     {"elimination"},
     {"functionals"},
     {"solvers"},
-    {"bounding"},
+    {"bounding", "diagnostics"},
     {"lab"},
     {"cli"},
 ]

@@ -9,6 +9,7 @@ from typing import Any
 _MODULES = {
     "errors": ["ImpossibleError", "InputError", "TooLargeError"],
     "model": ["Model"],
+    "canonical": ["noisy_or"],
     "pairwise": ["to_pairwise"],
     "formats": ["read", "write"],
     "graphs": ["ClusterGraph", "bethe_graph", "clique_tree", "join_graph"],
@@ -39,10 +40,10 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"varinf.{_HOMES[name]}"), name)
-    if name in _MODULES or name == "examples":
+    if name in _MODULES or name in ("diagnostics", "examples"):
         return import_module(f"varinf.{name}")
     raise AttributeError(f"module 'varinf' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_MODULES, "examples"]
+    return [*__all__, *_MODULES, "diagnostics", "examples"]

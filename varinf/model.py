@@ -46,7 +46,7 @@ class Model:
         cls, variables: States, factors: Iterable[tuple[Sequence[Name], Array]]
     ) -> "Model":
         """Like the constructor, from non-negative tables in place of their logs."""
-        return cls(variables, [(scope, _log_weights(table, scope)) for scope, table in factors])
+        return cls(variables, [(scope, log_weights(table, scope)) for scope, table in factors])
 
     @classmethod
     def pairwise(cls, unary: Array, edges: Array, pairwise: Array) -> "Model":
@@ -127,7 +127,7 @@ class Model:
                 label = value.item() if hasattr(value, "item") else value
                 hard[variable] = variables.state(variable, label)
                 continue
-            soft[variable] = _log_weights(value, [name])
+            soft[variable] = log_weights(value, [name])
             if soft[variable].shape != (count := variables.cardinalities[variable],):
                 raise InputError(f"variable {name} needs {count} likelihoods, one for each state")
         return hard, soft
@@ -226,7 +226,8 @@ def _logs(table: Array, what: str) -> Array:
     return table
 
 
-def _log_weights(table: Array, scope: Sequence[Name]) -> Array:
+def log_weights(table: Array, scope: Sequence[Name]) -> Array:
+    """The logs of a table of non-negative numbers."""
     table = _floats(table, what := f"the table over {scope}")
     if not is_traced(table) and (np.asarray(table) < 0).any():
         raise InputError(f"{what} holds {np.asarray(table).min()}; potentials cannot be negative")

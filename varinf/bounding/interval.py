@@ -94,8 +94,7 @@ def bounds(
     >>> vi.exact(model).log_z in bounds(model, max_cluster=3, seconds=1)
     True
     """
-    if (max_cluster is not None and max_cluster < 1) or not 0 <= seconds < math.inf:
-        raise InputError("max_cluster must be at least 1, and seconds finite and not negative")
+    check_effort(max_cluster, seconds)
     began, variables, whole = time.perf_counter(), model.structure.variables, Best()
     chosen = variables.indices([marginals] if isinstance(marginals, str) else marginals)
     parts = {v: [Best() for _ in variables.states(v)] for v in chosen}
@@ -140,6 +139,12 @@ def bounds(
         ranges if whole.upper.value > -math.inf else {},
         interrupted,
     )
+
+
+def check_effort(max_cluster: int | None = None, seconds: float = 0) -> None:
+    """Refuse settings of `bounds` that make no sense."""
+    if (max_cluster is not None and max_cluster < 1) or not 0 <= seconds < math.inf:
+        raise InputError("max_cluster must be at least 1, and seconds finite and not negative")
 
 
 def _narrow(

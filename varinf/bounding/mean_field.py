@@ -82,11 +82,9 @@ class BlockMeanField:
 
     def at(self, assignment: Ints) -> Ascent:
         """All mass on one assignment."""
-        factors, scopes = self.factors, self.factors.scopes
-        steps = scopes.strides(factors.counts) * assignment[scopes.members]
-        entries = factors.starts[:-1] + np.bincount(scopes.owners, steps, len(scopes)).astype(int)
+        entries = self.factors.entries(assignment)
         shares = (Share(np.bincount(b.part[entries], minlength=b.size), 0) for b in self.blocks)
-        return Ascent(float(factors.logs[entries].sum()), tuple(shares))
+        return Ascent(float(self.factors.logs[entries].sum()), tuple(shares))
 
     def ascend(
         self, start: Ascent, enough: float, logs: Floats | None = None, first: int | None = None

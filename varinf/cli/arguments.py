@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser
 
-from varinf.cli.catalog import FUNCTIONALS, SOLVERS
 from varinf.graphs.orders import HEURISTICS
+from varinf.lab.catalog import FUNCTIONALS, SOLVERS
 
 
 def parser() -> ArgumentParser:
@@ -101,7 +101,25 @@ def parser() -> ArgumentParser:
             help="the most variables in a table of the bounds",
         )
         sub.add_argument("--seconds", type=float, metavar="S", help="the time for the bounds")
+    purpose = "run an experiment, or take it up where it stopped"
+    _run_options(commands.add_parser("run", help=purpose, description=purpose))
     return root
+
+
+def _run_options(run: ArgumentParser) -> None:
+    run.add_argument("config", metavar="CONFIG", help="a TOML file, or a shipped config's name")
+    run.add_argument("--out", metavar="FOLDER", default="results", help="default: results")
+    run.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    run.add_argument("--seeds", type=int, metavar="N", help="in place of the config's")
+    run.add_argument(
+        "--model",
+        dest="models",
+        metavar=("MODEL", "EVIDENCE"),
+        nargs="+",
+        action="append",
+        help="in place of the config's models; may be repeated",
+    )
+    run.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _exact_options(exact: ArgumentParser) -> None:

@@ -1,13 +1,14 @@
 """What each command does, other than `exact`."""
 
+import json
 import math
+import os
 from argparse import Namespace
 from typing import Any
 
 import numpy as np
 
 import varinf as vi
-from varinf.cli.catalog import FUNCTIONALS, SOLVERS
 from varinf.cli.inputs import about, given, load
 from varinf.cli.reports import (
     IMPOSSIBLE,
@@ -21,6 +22,7 @@ from varinf.cli.reports import (
 from varinf.elimination import exact_cost
 from varinf.errors import InputError, TooLargeError
 from varinf.graphs.orders import MAX_WIDTH
+from varinf.lab.catalog import FUNCTIONALS, SOLVERS
 from varinf.lab.text import printable
 from varinf.memory import allowance, format_bytes
 from varinf.model import Model
@@ -71,7 +73,7 @@ def solve(options: Namespace) -> Report:
             raise InputError(f"--{next(iter(settings))} needs --solver fixed-point")
         solver = vi.FixedPoint(**settings)
     with about(options):
-        functional = FUNCTIONALS[options.functional](model, options.region_size)
+        functional = _functional(options.functional, model, options)
     run = vi.solve(functional, solver, progress=True, **given(options, "tol", "max_steps"))
     names = {"functional": options.functional, "solver": options.solver}
     impossible = run.status == "impossible"
@@ -115,7 +117,7 @@ def bounds(options: Namespace) -> Report:
 
 def compare(options: Namespace) -> Report:
     if options.plot:
-        from varinf.lab.plots import check_figure_path
+        from varinf.lab.canvas import check_figure_path
 
         check_figure_path(options.plot)
     model, truth, notes = load(options), None, []
@@ -133,7 +135,7 @@ def compare(options: Namespace) -> Report:
     runs, names = {}, []
     for what in dict.fromkeys(options.functional or ["clique-tree"] * small + ["bethe"]):
         with about(options):
-            functional = FUNCTIONALS[what](model, options.region_size)
+            functional = _functional(what, model, options)
         entries = functional.operator.clusters.size + functional.operator.links.size + 1
         for how in dict.fromkeys(options.solver or ["fixed-point", "adam"]):
             solver, name = SOLVERS[how](), f"{what}, {how}"
@@ -173,6 +175,31 @@ def compare(options: Namespace) -> Report:
         lambda: "\n".join([title, *notes, "", str(comparison)]),
         None if possible else IMPOSSIBLE,
     )
+
+
+def run(options: Namespace) -> Report:
+    changes = given(options, "seeds")
+    if options.models:
+        if max(map(len, options.models)) > 2:
+            raise InputError("--model takes a model and at most one evidence file; repeat it")
+        keys, paths = ("file", "evidence"), (map(os.path.abspath, own) for own in options.models)
+        changes["models"] = [dict(zip(keys, own, strict=False)) for own in paths]
+    results = vi.lab.run(
+        options.config, options.out, scheduler=options.scheduler, progress=True, **changes
+    )
+    folder = str(results.folder)
+    return Report(
+        lambda: {
+            "folder": folder,
+            "summary": json.loads(results.summary().to_json(orient="records")),
+        },
+        lambda: f"{results}\n\nreport.html, table.csv and traces.csv are in {printable(folder)}",
+        None if results.table["log_z"].notna().any() else "every run failed; the report says why",
+    )
+
+
+def _functional(name: str, model: Model, options: Namespace) -> Any:
+    return FUNCTIONALS[name](model, *[options.region_size] * (name in ("kikuchi", "join-graph")))
 
 
 def _tree_entries(model: Model) -> float:

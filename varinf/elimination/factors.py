@@ -55,6 +55,16 @@ class Factors:
         shape = self.counts[list(self.scopes[index])]
         return self.logs[self.starts[index] : self.starts[index + 1]].reshape(shape)
 
+    def entries(self, assignment: Ints) -> Ints:
+        """The entry of each table that an assignment of all variables takes."""
+        scopes = self.scopes
+        steps = self._strides * assignment[scopes.members]
+        return self.starts[:-1] + np.bincount(scopes.owners, steps, len(scopes)).astype(np.int64)
+
+    @cached_property
+    def _strides(self) -> Ints:
+        return self.scopes.strides(self.counts)
+
     def clamped(self, states: Mapping[int, int]) -> "Factors":
         """With these variables in these states, and out of the scopes."""
         counts = self.counts.copy()

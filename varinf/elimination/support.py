@@ -143,7 +143,7 @@ def feasible_box(model: Model, guarded: Bools) -> Bools:
         for axis, variable in enumerate(scope):
             rows = np.moveaxis(whole.table(index), axis, 0).reshape(counts[variable], -1)
             preference[starts[variable] : starts[variable + 1]] += logsumexp(rows, 1)
-    box, assignment = np.zeros(starts[-1], bool), _finish(SupportSearch(evidence).find(preference))
+    box, assignment = np.zeros(starts[-1], bool), finish(SupportSearch(evidence).find(preference))
     if assignment is None:
         return box
     box[starts[:-1] + assignment] = True
@@ -165,7 +165,8 @@ def feasible_box(model: Model, guarded: Bools) -> Bools:
     return box
 
 
-def _finish(search: Generator[None, None, Ints | None]) -> Ints | None:
+def finish(search: Generator[None, None, Ints | None]) -> Ints | None:
+    """The answer of `SupportSearch.find`, within a budget."""
     try:
         for _ in range(_MAX_YIELDS):
             next(search)

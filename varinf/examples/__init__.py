@@ -9,7 +9,10 @@ from varinf.examples.generators import (
     potts,
     potts_grid,
     random_edges,
+    random_graph,
     random_pairwise,
+    random_tree,
+    spin_glass,
     tree_edges,
 )
 from varinf.examples.textbook import asia, misconception, student
@@ -25,7 +28,10 @@ __all__ = [
     "potts",
     "potts_grid",
     "random_edges",
+    "random_graph",
     "random_pairwise",
+    "random_tree",
+    "spin_glass",
     "student",
     "tree_edges",
 ]

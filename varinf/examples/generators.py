@@ -98,6 +98,25 @@ def potts_grid(
     return potts(side**2, grid_edges(side, torus=torus), states, coupling, field, seed=seed)
 
 
+def spin_glass(
+    side: int, coupling: float, field: float = 1.0, *, torus: bool = False, seed: int = 0
+) -> Model:
+    """`ising_grid` with couplings uniform in ±`coupling`, and fields in ±`field`."""
+    return ising_grid(side, (-coupling, coupling), (-field, field), torus=torus, seed=seed)
+
+
+def random_graph(
+    n: int, edges: int, states: int = 2, scale: float = 1.0, *, seed: int = 0
+) -> Model:
+    """`random_pairwise` on this many `random_edges`."""
+    return random_pairwise(n, random_edges(n, edges, seed=seed), states, scale, seed=seed)
+
+
+def random_tree(n: int, states: int = 2, scale: float = 1.0, *, seed: int = 0) -> Model:
+    """`random_pairwise` on `tree_edges`."""
+    return random_pairwise(n, tree_edges(n, seed=seed), states, scale, seed=seed)
+
+
 def _values(given: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     if isinstance(given, tuple):
         low, high = given

@@ -25,12 +25,12 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,15})?", re.ASCII)
 _EXTREME_EXPONENT = re.compile(r"[eE][+-]?0*[1-9]\d\d")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """The text of a UTF-8 file, unpacked if its name ends in .gz, with Unix line ends."""
     opener = _opener(path)
     try:
-        if (_unpacked_size(path) if opener is gzip.open else path.stat().st_size) > MAX_BYTES:
-            raise TooLargeError(f"{path}: the file holds more than the limit of {MAX_BYTES} bytes")
+        if (_unpacked_size(path) if opener is gzip.open else path.stat().st_size) > limit:
+            raise TooLargeError(f"{path}: the file holds more than the limit of {limit} bytes")
         with opener(path, "rt", encoding="utf-8-sig") as file:
             return str(file.read())
     except UnicodeDecodeError as error:

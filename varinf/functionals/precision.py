@@ -1,6 +1,7 @@
 """The rule for precision: NumPy in, float64 and NumPy out; JAX in, its dtype and JAX out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -37,6 +38,15 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
         return function(*args, **kwargs)
 
     return wrapped
+
+
+@contextmanager
+def in_float64(tree: T) -> Iterator[T]:
+    """A block that computes in 64 bits, with a concrete pytree on the device at that precision."""
+    with jax.enable_x64(True):
+        yield jax.device_put(
+            jax.tree.map(lambda x: np.asarray(x, float) if _is_float(x) else x, tree)
+        )
 
 
 def _to_host(leaf: Any) -> Any:

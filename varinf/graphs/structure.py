@@ -48,7 +48,8 @@ class Structure:
         return (observed < 0) | (observed == ranges(0, counts))
 
     @cached_property
-    def _digest(self) -> bytes:
+    def digest(self) -> bytes:
+        """Equal just for equal structures."""
         digest = hashlib.sha1(repr((self.variables.names, self.variables.labels)).encode())
         scopes, counts = self.scopes, self.variables.cardinalities
         for array in (counts, self.observed, scopes.arities, self.positions, scopes.members):
@@ -56,10 +57,10 @@ class Structure:
         return digest.digest()
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Structure) and self._digest == other._digest)
+        return self is other or (isinstance(other, Structure) and self.digest == other.digest)
 
 
 class Structured(Protocol):

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,48 @@ if TYPE_CHECKING:
 
     from varinf.bounding import Bounds
     from varinf.elimination import Exact
+    from varinf.lab.canvas import Picture
     from varinf.solvers import Solution, Status
+
+
+class Truth(NamedTuple):
+    """What is known of a model: ln Z and flat marginals, or an interval; or why neither is."""
+
+    log_z: float | None = None
+    marginals: Any = None
+    lower: float | None = None
+    upper: float | None = None
+    failure: str | None = None
+
+    @classmethod
+    def of(cls, exact: "Exact | None", bounds: "Bounds | None") -> "Truth":
+        ends = (None, None) if bounds is None else (bounds.lower, bounds.upper)
+        if exact is None:
+            return cls(None, None, *ends)
+        return cls(float(exact.log_z), exact.marginals.flat if exact.possible else None, *ends)
+
+
+class Verdict(NamedTuple):
+    """A signed error, the largest over all variables' states, and whether the interval holds it."""
+
+    log_z_error: float | None
+    marginal_error: float | None
+    inside: bool | None
+
+
+def judge(log_z: float, marginals: Any, truth: Truth) -> Verdict:
+    """An answer against what is known."""
+    error = worst = inside = None
+    if truth.log_z is not None and truth.log_z > -np.inf:
+        error = log_z - truth.log_z
+        if marginals is not None and log_z != -np.inf:
+            worst = float(np.abs(marginals - np.asarray(truth.marginals)).max(initial=0))
+    if truth.lower is not None and truth.upper is not None:
+        # A run is itself only as accurate as its tolerance.
+        eps = np.finfo(float if marginals is None else marginals.dtype).eps
+        slack = 100 * eps**0.75 * (1 + abs(log_z)) if np.isfinite(log_z) else 0
+        inside = bool(truth.lower - slack <= log_z <= truth.upper + slack)
+    return Verdict(error, worst, inside)
 
 
 class Row(NamedTuple):
@@ -51,18 +93,7 @@ class Comparison:
         return [self._row(name, run) for name, run in self.runs.items()]
 
     def _row(self, name: str, run: "Solution") -> Row:
-        truth, log_z = self.truth, float(run.log_z)
-        error = worst = None
-        if truth is not None and truth.possible and log_z != -np.inf:
-            error = log_z - float(truth.log_z)
-            worst = float(np.abs(run.marginals.flat - truth.marginals.flat).max(initial=0))
-        # A run is itself only as accurate as its tolerance.
-        slack = (
-            100 * np.finfo(run.residual.dtype).eps ** 0.75 * (1 + abs(log_z))
-            if np.isfinite(log_z)
-            else 0
-        )
-        bounds = self.bounds
+        log_z = float(run.log_z)
         return Row(
             name,
             run.functional,
@@ -75,18 +106,28 @@ class Comparison:
             float(run.residual),
             log_z,
             run.kind,
-            error,
-            worst,
-            None if bounds is None else bool(bounds.lower - slack <= log_z <= bounds.upper + slack),
+            *judge(log_z, run.flat_marginals, Truth.of(self.truth, self.bounds)),
         )
 
-    def plot(self, path: "str | PathLike[str]") -> None:
+    def plot(self, path: "str | PathLike[str] | None" = None) -> "Picture":
         """Draw each run's convergence. ln Z is drawn for the runs solved with `trace=True`."""
         from varinf.lab.plots import plot_comparison
 
-        plot_comparison(self, path)
+        picture = plot_comparison(self)
+        if path is not None:
+            picture.save(path)
+        return picture
 
     def __repr__(self) -> str:
+        above, columns, below = self._parts()
+        return "\n".join([*above, *[""] * bool(above), table(columns), *below])
+
+    def _repr_html_(self) -> str:
+        above, columns, below = self._parts()
+        head, foot = ("".join(f"<p>{escape(line)}</p>" for line in part) for part in (above, below))
+        return head + table(columns, "html") + foot
+
+    def _parts(self) -> tuple[list[str], dict[str, list[str]], list[str]]:
         lines = []
         if self.truth is not None:
             lines.append(f"exact     ln Z = {self.truth.log_z:.10g}")
@@ -105,10 +146,8 @@ class Comparison:
         if self.truth is not None:
             columns["ln Z error"] = [_figure(row.log_z_error, "+.1e") for row in rows]
             columns["marginal error"] = [_figure(row.marginal_error, ".1e") for row in rows]
-        lines += [""] * bool(lines) + [table(columns)]
-        if any(row.inside is False for row in rows):
-            lines.append("* outside the guaranteed interval")
-        return "\n".join(lines)
+        outside = any(row.inside is False for row in rows)
+        return lines, columns, ["* outside the guaranteed interval"] * outside
 
 
 def _figure(value: float | None, form: str) -> str:

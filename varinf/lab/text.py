@@ -1,9 +1,7 @@
-"""Plain-text tables."""
+"""Tables, in which users' text stays text."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-from tabulate import tabulate
 
 
 def printable(text: object) -> str:
@@ -12,10 +10,12 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def table(columns: Mapping[Any, Sequence[object]]) -> str:
-    """Columns under their headings, each cell exactly as given."""
+def table(columns: Mapping[Any, Sequence[object]], form: str = "simple") -> str:
+    """Columns under their headings, each cell exactly as given; with `"html"`, escaped."""
+    from tabulate import tabulate
+
     cells = {
         printable(heading): [printable(cell) for cell in column]
         for heading, column in columns.items()
     }
-    return str(tabulate(cells, headers="keys", disable_numparse=True))
+    return str(tabulate(cells, headers="keys", tablefmt=form, disable_numparse=True))

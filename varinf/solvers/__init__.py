@@ -1,6 +1,7 @@
 """How a functional is optimised."""
 
 from varinf.solvers.base import Solver
+from varinf.solvers.batch import solve_batch
 from varinf.solvers.continuation import anneal, optimize_weights, restarts
 from varinf.solvers.double_loop import DoubleLoop
 from varinf.solvers.driver import solve
@@ -22,4 +23,5 @@ __all__ = [
     "optimize_weights",
     "restarts",
     "solve",
+    "solve_batch",
 ]

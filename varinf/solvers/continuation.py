@@ -3,21 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from varinf.arrays import run_sum
 from varinf.errors import InputError
 from varinf.functionals.counting import FractionalBethe, TreeReweighted, default_weights
 from varinf.functionals.functional import Functional
-from varinf.functionals.precision import precise
 from varinf.graphs.forests import heaviest_forest
 from varinf.model import Model
 from varinf.results import Kind
 from varinf.solvers.base import Solver
+from varinf.solvers.batch import solve_batch
 from varinf.solvers.driver import solve
 from varinf.solvers.solution import Solution
-from varinf.solvers.starts import nudged, starting_point
+from varinf.solvers.starts import nudged
 
 
 def restarts(
@@ -36,15 +35,8 @@ def restarts(
     if count < 1:
         raise InputError(f"count must be at least 1, not {count}")
 
-    @precise
-    def batch(functional: Functional) -> Solution:
-        starts = [starting_point(functional, seed + index) for index in range(count)]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
-        return jax.vmap(lambda start: solve(functional, solver, start=start, **options))(stacked)
-
-    runs = batch(functional)
-    order = np.lexsort((-np.asarray(runs.log_z), ~np.asarray(runs.converged)))
-    return [jax.tree.map(lambda leaf, index=index: leaf[index], runs) for index in order]
+    runs = solve_batch([functional] * count, solver, starts=range(seed, seed + count), **options)
+    return sorted(runs, key=lambda run: (not run.converged, -run.log_z))
 
 
 def anneal(

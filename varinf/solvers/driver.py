@@ -52,13 +52,7 @@ def solve(
         raise InputError(
             "solve takes a functional and a solver, such as Bethe(model), FixedPoint()"
         )
-    for name, given, least in (
-        ("tol", tol, 0),
-        ("max_steps", max_steps, 0),
-        ("check_every", check_every, 1),
-    ):
-        if given is not None and not is_traced(given) and not least <= given < 2**31:
-            raise InputError(f"{name} must be at least {least} and below 2^31, not {given}")
+    check_limits(tol, max_steps, check_every)
     tol = 1.0 * (default_tolerance(functional.constant.dtype) if tol is None else tol)
     on_host, origin = not is_jax(functional.constant), starting_point(functional, start)
     session = Session(functional, tol, max_steps, check_every, trace, progress)
@@ -88,3 +82,16 @@ def solve(
         functional.kind,
         functional.layout,
     )
+
+
+def check_limits(
+    tol: float | None = None, max_steps: int | None = None, check_every: int | None = None
+) -> None:
+    """Refuse limits that no run could keep to."""
+    for name, given, least in (
+        ("tol", tol, 0),
+        ("max_steps", max_steps, 0),
+        ("check_every", check_every, 1),
+    ):
+        if given is not None and not is_traced(given) and not least <= given < 2**31:
+            raise InputError(f"{name} must be at least {least} and below 2^31, not {given}")

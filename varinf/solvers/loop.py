@@ -69,7 +69,7 @@ def iterate(
         rounds = int(np.clip(_CALL_SECONDS / round_seconds, 2, _ROUNDS))
         before, began = int(run.steps), time.perf_counter()
         run, trace = advance(functional, run, limits, rounds, 1)
-        trace = _filled(trace)
+        trace = filled(trace)
         elapsed = time.perf_counter() - began
         shares = (trace.steps - before) / max(int(run.steps) - before, 1)
         pieces.append(trace._replace(seconds=clock + elapsed * shares))
@@ -81,9 +81,10 @@ def iterate(
     return run, jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
 
-def _filled(trace: Trace) -> Trace:
-    count = (np.asarray(trace.steps) >= 0).sum()
-    return jax.tree.map(lambda column: np.asarray(column)[:count], trace)  # type: ignore[no-any-return]
+def filled(trace: Trace) -> Trace:
+    """Without its unused entries."""
+    used = np.asarray(trace.steps) >= 0
+    return jax.tree.map(lambda column: np.asarray(column)[used], trace)  # type: ignore[no-any-return]
 
 
 def _fraction(run: Run, limits: Limits, first: float) -> float:

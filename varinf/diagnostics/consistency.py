@@ -1,0 +1,114 @@
+"""Whether beliefs agree with each other, with the model, and with a tree inside the graph."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from varinf.arrays import Array, log
+from varinf.diagnostics.regions import flat, region_factors, require_regions
+from varinf.elimination import calibrate
+from varinf.elimination.support import SupportSearch, finish
+from varinf.errors import ImpossibleError, InputError
+from varinf.functionals import Beliefs, Functional, constraints
+from varinf.functionals.precision import precise
+from varinf.functionals.stationarity import Update, largest
+from varinf.graphs import ClusterGraph
+from varinf.model import Model
+
+
+@precise
+def calibration_error(functional: Functional, beliefs: Beliefs) -> Array:
+    """The largest |marg_s(b_a) − b_s| on any link: 0 if the graph is calibrated."""
+    return largest(constraints(functional, beliefs).links)
+
+
+@precise
+def beliefs_from_messages(functional: Functional, messages: Array) -> Beliefs:
+    """β_i ∝ ψ_i Π δ and μ_ij ∝ δ_ij δ_ji, for log messages out of the clusters."""
+    update, operator = Update.of(functional), functional.operator
+    return Beliefs(
+        operator.clusters.softmax(update.clusters(update.incoming(messages))),
+        operator.sepsets.softmax(update.sepsets(messages)),
+    )
+
+
+class Invariant(NamedTuple):
+    """The mean of ln P̃(x) − Σ_r c_r ln b_r(x) over the assignments tried, and its range."""
+
+    log_ratio: float
+    spread: float
+
+
+def reparameterization(
+    functional: Functional, beliefs: Beliefs, *, samples: int = 32, seed: int = 0
+) -> Invariant:
+    """Test that P̃ ∝ Π_r b_r^c_r, at random assignments of positive weight.
+
+    It holds for `beliefs_from_messages` whatever the messages, so it tests bookkeeping and not
+    convergence. At a fixed point the log ratio is the functional's ln Z.
+    """
+    if functional.terms and functional.conditionals is None:
+        raise InputError("a functional with terms of its own has no such invariant")
+    factors, rng = region_factors(functional), np.random.default_rng(seed)
+    search, counts, logs, ratios = (
+        SupportSearch(factors),
+        flat(functional.counts),
+        flat(beliefs),
+        [],
+    )
+    for _ in range(samples):
+        if (assignment := finish(search.find(rng.random(factors.counts.sum())))) is None:
+            raise ImpossibleError
+        entries = factors.entries(assignment)
+        ratios.append(factors.logs[entries].sum() - counts @ log(logs[entries]))
+    return Invariant(float(functional.constant + np.mean(ratios)), float(np.ptp(ratios)))
+
+
+def tree_consistency(
+    functional: Functional,
+    beliefs: Beliefs,
+    clusters: Iterable[int],
+    sepsets: Iterable[int] | None = None,
+) -> float:
+    """The largest gap between a subtree's beliefs and the marginals of P_T = Π β / Π μ.
+
+    Args:
+        functional: with `beliefs`, the whole graph.
+        beliefs: flat.
+        clusters: indices into the graph's clusters.
+        sepsets: those that join them; by default all that are linked to two or more.
+
+    Raises:
+        InputError: if they close a loop, or break running intersection, naming the variable.
+    """
+    require_regions(functional)
+    links = functional.links
+    graph, variables = functional.layout.graph, functional.layout.structure.variables
+    chosen = list(dict.fromkeys(clusters))
+    if not set(chosen) <= set(range(len(graph.clusters))):
+        raise InputError(f"the clusters are numbered 0..{len(graph.clusters) - 1}")
+    links = links[np.isin(links[:, 0], chosen)]
+    degrees = np.bincount(links[:, 1], minlength=len(graph.sepsets))
+    joints = np.flatnonzero(degrees > 1).tolist()
+    joints = joints if sepsets is None else sorted(set(joints).intersection(sepsets))
+    outer, inner = functional.unpack(beliefs)
+    tables = [outer[a] for a in chosen] + [inner[s] for s in joints]
+    scopes = [graph.clusters[a] for a in chosen] + [graph.sepsets[s] for s in joints]
+    names = list(map(variables.spell, scopes))
+    edges = [(chosen.index(a), len(chosen) + joints.index(s)) for a, s in links if s in joints]
+    tree = ClusterGraph(names, edges, [names[node] for _, node in edges])
+    if not tree.is_forest:
+        raise InputError("the chosen clusters and sepsets close a loop")
+    powers = [1] * len(chosen) + [1 - degrees[s] for s in joints]
+    logs = (
+        np.where(table > 0, power * log(np.asarray(table, float)), -np.inf)
+        for power, table in zip(powers, tables, strict=True)
+    )
+    states = {variables.names[v]: int(variables.cardinalities[v]) for s in scopes for v in s}
+    found = calibrate(Model(states, zip(names, logs, strict=True)), tree).beliefs
+    gaps = (
+        np.abs(belief.marginal(scope).normalized().table - table).max()
+        for belief, scope, table in zip(found, names, tables, strict=True)
+    )
+    return float(max(gaps, default=0))

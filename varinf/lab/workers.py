@@ -1,0 +1,80 @@
+"""Where tasks run: in a process of their own, so that a crash ends one task alone, or on Dask."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import Any, TypeAlias
+
+from varinf.errors import InputError
+
+Task: TypeAlias = tuple[Any, Callable[[], Any]]
+Workers: TypeAlias = Callable[[Iterable[Task]], Iterator[tuple[Any, Any]]]
+"""Yields each task's key with its result, or with the exception that ended it, as they finish."""
+
+_WAITING = 64  # The tasks that a cluster holds at a time, for each of its threads.
+
+
+@contextmanager
+def workers(scheduler: str | None) -> Iterator[Workers]:
+    """A local worker, or the cluster at this address."""
+    if scheduler is None:
+        with closing(_Local()) as local:
+            yield local
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("a scheduler needs Dask: install varinf[dask]") from None
+    try:
+        client = Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
+    with client:
+        yield lambda tasks: _on_cluster(client, iter(tasks))
+
+
+class _Local:
+    """One process, which keeps its compiled programs, and has the machine to itself for timing."""
+
+    _pool: Any = None
+
+    def __call__(self, tasks: Iterable[Task]) -> Iterator[tuple[Any, Any]]:
+        from loky import BrokenProcessPool, ProcessPoolExecutor
+
+        for key, job in tasks:
+            self._pool = self._pool or ProcessPoolExecutor(1, timeout=30)
+            future = self._pool.submit(job)
+            if isinstance(error := future.exception(), BrokenProcessPool):
+                self.close()
+                error = RuntimeError("the worker process died, perhaps for lack of memory")
+            if isinstance(error, KeyboardInterrupt):
+                raise error
+            yield key, error or future.result()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+        self._pool = None
+
+
+def _on_cluster(client: Any, tasks: Iterator[Task]) -> Iterator[tuple[Any, Any]]:
+    from distributed import as_completed
+
+    keys, finished = {}, as_completed(loop=client.loop)
+
+    def submit(count: int) -> None:
+        for key, job in islice(tasks, count):
+            keys[future := client.submit(_call, job, pure=False)] = key
+            finished.add(future)
+
+    submit(_WAITING * max(sum(client.nthreads().values()), 1))
+    for future in finished:
+        # A lost scheduler is no fault of the task, which must be run again and not recorded.
+        if future.cancelled():
+            raise InputError("the cluster was lost; the same command takes up what is left")
+        yield keys.pop(future), future.exception() or future.result()
+        submit(1)
+
+
+def _call(job: Callable[[], Any]) -> Any:
+    return job()
