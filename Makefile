@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS ?= tests
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-full lint bench
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -22,6 +22,9 @@ demo: $(VENV)/.ready
 
 test: $(VENV)/.ready
 	$(BIN)/python -m pytest --quiet --numprocesses 2 $(TESTS)
+
+test-full: $(VENV)/.ready
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --full $(TESTS)
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +13,32 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("varinf")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="all tests, compiled as users' code is")
+
+
+def pytest_configure(config):
+    """Compiling is most of the suite's time, so it is made quick, and shared between processes."""
+    if config.getoption("full"):
+        return
+    if jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    for name, value in {
+        "jax_compilation_cache_dir": str(config.rootpath / "build" / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True)
+def effort(request):
+    full, marked = request.config.getoption("full"), request.node.get_closest_marker
+    if marked("slow") and not full:
+        pytest.skip("slow: `make test-full` runs it")
+    jax.config.update("jax_disable_most_optimizations", not (full or marked("optimized")))
 
 
 @pytest.fixture

@@ -110,3 +110,9 @@ def corpus_marginals(name):
     return json.loads(
         gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_text()
     )
+
+
+def some_slow(cases, quick=1):
+    """Parameters of which all but the first few run only in the full suite."""
+    marks = [()] * quick + [pytest.mark.slow] * len(cases)
+    return [pytest.param(case, marks=mark) for case, mark in zip(cases, marks, strict=False)]

@@ -52,7 +52,7 @@ def test_the_mini_bucket_bound_has_the_gradient_of_finite_differences(x64):
     along = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), point)
     ends = [bound(*optax.tree.add_scale(point, h, along)) for h in (1e-6, -1e-6)]
     slope = optax.tree.vdot(jax.jit(jax.grad(bound, (0, 1)))(*point), along)
-    assert slope == pytest.approx((ends[0] - ends[1]) / 2e-6, abs=1e-6)
+    assert float(slope) == pytest.approx(float(ends[0] - ends[1]) / 2e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])

@@ -15,7 +15,9 @@ def test_a_pgmpy_bayesian_network():
     from pgmpy.models import DiscreteBayesianNetwork
 
     states = {f"v{index}": 2 + index % 3 for index in range(6)}
-    network = DiscreteBayesianNetwork.get_random(6, 0.6, list(states), states, seed=1)
+    network = DiscreteBayesianNetwork.get_random(
+        n_nodes=6, edge_prob=0.6, node_names=list(states), n_states=states, seed=1
+    )
     ours, theirs = vi.exact(from_pgmpy(network).observe({"v5": 1})), VariableElimination(network)
     for name in ("v0", "v1", "v2"):
         expected = theirs.query([name], {"v5": 1}, show_progress=False).values

@@ -59,6 +59,7 @@ def test_the_operator_against_einsum(x64, monkeypatch, dense_entries, model, gra
     assert np.dot(selected, links) == pytest.approx(np.dot(sepsets, collected))
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("size", [2, 8, 9, 15, 16, 17])
 def test_compiled_sums_do_not_overwrite_their_input(x64, size):
     """As XLA's did, for tables of 16 entries, when they were cut from a reshape."""

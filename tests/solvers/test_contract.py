@@ -33,11 +33,11 @@ def sharpness(beliefs):
 
 
 def flat(model):
-    """c_s + Σ c_a = 0 for the first variable; the clusters' surplus keeps the optimum inside."""
-    bethe = vi.Bethe(model)
-    clusters, sepsets = bethe.counting_numbers
-    totals = np.arange(len(sepsets)) > 0
-    return bethe.with_counts(2 * clusters, np.where(totals, sepsets, 2 * (sepsets - 1)))
+    """Bethe, with one sepset's entropy moved to another over the same variable: c_s + Σ c_a = 0."""
+    functional = vi.FactoredEnergy(model, graph := vi.bethe_graph(model))
+    sepsets = np.full(len(graph.sepsets), -1)
+    sepsets[[index for index, sepset in enumerate(graph.sepsets) if sepset == ("a",)]] = -2, 0
+    return functional.with_counts(1, sepsets)
 
 
 FUNCTIONALS = {

@@ -21,6 +21,7 @@ GRADIENTS = {
 
 
 @needs_corpus
+@pytest.mark.optimized
 @pytest.mark.parametrize("name", corpus_names(lambda entry: entry["family"] == "glass"))
 def test_the_default_converges_on_spin_glasses(name):
     run = vi.solve(vi.Bethe(corpus_model(name)))
@@ -28,6 +29,7 @@ def test_the_default_converges_on_spin_glasses(name):
 
 
 @needs_corpus
+@pytest.mark.optimized
 @pytest.mark.parametrize("how", GRADIENTS)
 @pytest.mark.parametrize("name", [*(f"glass_c1_{k}" for k in range(5)), "alarm", "Promedus_24"])
 def test_gradients_reach_the_message_fixed_point(name, how):

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import some_slow
 
 import varinf as vi
 from varinf.functionals import FractionalBethe, mean_field_support
@@ -34,7 +35,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", some_slow(CASES, quick=2))
 def test_gradients_and_hessians_match_finite_differences(case):
     def outputs(x):
         run = vi.solve(
@@ -55,9 +56,11 @@ def test_gradients_and_hessians_match_finite_differences(case):
         return np.stack([along(e) for e in h * np.eye(2)], -1)
 
     x = np.array([0.1, -0.05])
-    np.testing.assert_allclose(jax.jacrev(outputs)(x), differences(outputs, x, 1e-3), atol=1e-8)
+    np.testing.assert_allclose(
+        jax.jit(jax.jacrev(outputs))(x), differences(outputs, x, 1e-3), atol=1e-8
+    )
     expected = differences(lambda x: differences(outputs, x, 3e-3), x, 3e-3)
-    np.testing.assert_allclose(jax.hessian(outputs)(x), expected, atol=1e-6)
+    np.testing.assert_allclose(jax.jit(jax.hessian(outputs))(x), expected, atol=1e-6)
 
 
 def test_the_default_under_jit_and_vmap():

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,7 +12,7 @@ from varinf.elimination.factors import Factors
 from varinf.errors import InputError
 from varinf.functionals import Beliefs, Bethe, Functional, Multipliers, TreeReweighted, value
 from varinf.functionals.domains import LOG, MAX, SUM, finite_or_zero
-from varinf.functionals.precision import precise
+from varinf.functionals.precision import compiled
 from varinf.functionals.stationarity import Update, incoming_of, link_counts
 from varinf.results import Kind
 from varinf.solvers import FixedPoint, Solution, solve
@@ -34,10 +33,10 @@ def certificate(functional: Functional, multipliers: Multipliers) -> Array:
     """
     if functional.kind != Kind.UPPER:
         raise InputError("a certificate needs TreeReweighted with weights known to be valid")
-    return precise(_certificate)(functional.bare(), multipliers)
+    return _certificate(functional, multipliers)
 
 
-@jax.jit
+@compiled
 def _certificate(functional: Functional, multipliers: Multipliers) -> Array:
     operator, update, counts = functional.operator, Update.of(functional), functional.counts
     clusters, sepsets, links = operator.clusters, operator.sepsets, operator.links

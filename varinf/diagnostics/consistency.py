@@ -11,19 +11,19 @@ from varinf.elimination import calibrate
 from varinf.elimination.support import SupportSearch, finish
 from varinf.errors import ImpossibleError, InputError
 from varinf.functionals import Beliefs, Functional, constraints
-from varinf.functionals.precision import precise
+from varinf.functionals.precision import compiled
 from varinf.functionals.stationarity import Update, largest
 from varinf.graphs import ClusterGraph
 from varinf.model import Model
 
 
-@precise
+@compiled
 def calibration_error(functional: Functional, beliefs: Beliefs) -> Array:
     """The largest |marg_s(b_a) − b_s| on any link: 0 if the graph is calibrated."""
     return largest(constraints(functional, beliefs).links)
 
 
-@precise
+@compiled
 def beliefs_from_messages(functional: Functional, messages: Array) -> Beliefs:
     """β_i ∝ ψ_i Π δ and μ_ij ∝ δ_ij δ_ji, for log messages out of the clusters."""
     update, operator = Update.of(functional), functional.operator

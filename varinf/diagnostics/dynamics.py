@@ -10,14 +10,14 @@ from varinf.diagnostics.spectra import radius_of
 from varinf.errors import InputError
 from varinf.functionals import Functional, Point
 from varinf.functionals.domains import LOG
-from varinf.functionals.precision import in_float64, precise
+from varinf.functionals.precision import compiled, in_float64
 from varinf.functionals.stationarity import Update
 from varinf.results import Kind
 from varinf.solvers import Solution
 from varinf.solvers.roots import defect, encode
 
 
-@precise
+@compiled
 def sweep(functional: Functional, messages: Array | None = None) -> Array:
     """G_BP: one parallel, undamped update of normalised log messages, by default uniform."""
     update, operator = Update.of(functional), functional.operator

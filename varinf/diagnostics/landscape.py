@@ -13,7 +13,7 @@ from varinf.diagnostics.polytopes import local_polytope
 from varinf.diagnostics.regions import flat, require_possible
 from varinf.errors import InputError
 from varinf.functionals import Beliefs, Functional, constraints, value
-from varinf.functionals.precision import precise
+from varinf.functionals.precision import compiled
 from varinf.solvers import Newton, Solution, Solver, solve_batch
 
 _CONSISTENT = 1e-6
@@ -111,7 +111,7 @@ def section(
         steps = [np.linspace(*_reach(flat(centre), flat(d)), steps) for d in directions]
     axes = [np.asarray(axis, float) for axis in steps]
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
-    values = _values(functional.bare(), centre, directions, grid.reshape(-1, len(directions)))
+    values = _values(functional, centre, directions, grid.reshape(-1, len(directions)))
     return Section(axes, np.asarray(values).reshape(grid.shape[:-1]))
 
 
@@ -121,8 +121,7 @@ def _reach(centre: Floats, direction: Floats) -> tuple[float, float]:
     return back.max() * (1 - 1e-9), on.min() * (1 - 1e-9)
 
 
-@precise
-@jax.jit
+@compiled
 def _values(
     functional: Functional, centre: Beliefs, directions: tuple[Beliefs, ...], grid: Array
 ) -> Array:

@@ -13,7 +13,7 @@ from varinf.arrays import Array, Floats
 from varinf.diagnostics.regions import flat, region_factors, split
 from varinf.errors import TooLargeError
 from varinf.functionals import Beliefs, Functional, constraints
-from varinf.functionals.precision import in_float64
+from varinf.functionals.precision import compiled
 
 MAX_ASSIGNMENTS = 2**16
 
@@ -36,18 +36,20 @@ class Membership(NamedTuple):
 
 def local_polytope(functional: Functional, beliefs: Beliefs, tol: float = 1e-7) -> Membership:
     """Whether the beliefs are non-negative, normalised and calibrated, to within `tol`."""
-    whole = replace(functional.bare(), tables=jax.tree.map(np.zeros_like, functional.tables))
-    with in_float64((whole, beliefs)) as (whole, point):
+    whole = replace(functional, tables=jax.tree.map(np.zeros_like, functional.tables))
+    violation, slope = _worst_constraint(*jax.tree.map(np.asarray, (whole, beliefs)))
+    bound = np.round(flat(slope) @ flat(beliefs) - violation)
+    return _judged(functional, beliefs, flat(slope), bound, tol)
 
-        def excess(b: Beliefs) -> Array:
-            gaps = jnp.concatenate(constraints(whole, b))
-            return jnp.concatenate([gaps, -gaps, -b.clusters, -b.sepsets, jnp.zeros(1)])
 
-        worst = excess(point).argmax()
-        violation, slope = jax.value_and_grad(lambda b: excess(b)[worst])(point)
-    coefficients = flat(slope)
-    bound = round(coefficients @ flat(beliefs) - float(violation)) if violation > 0 else 0
-    return _judged(functional, beliefs, coefficients, bound, tol)
+@compiled
+def _worst_constraint(functional: Functional, beliefs: Beliefs) -> tuple[Array, Beliefs]:
+    def excess(b: Beliefs) -> Array:
+        gaps = jnp.concatenate(constraints(functional, b))
+        return jnp.concatenate([gaps, -gaps, -b.clusters, -b.sepsets, jnp.zeros(1)])
+
+    worst = excess(beliefs).argmax()
+    return jax.value_and_grad(lambda b: excess(b)[worst])(beliefs)  # type: ignore[no-any-return]
 
 
 def marginal_polytope(functional: Functional, beliefs: Beliefs, tol: float = 1e-7) -> Membership:

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from varinf.arrays import Array
 from varinf.functionals.domains import log_or_zero
 from varinf.functionals.functional import Beliefs, Functional, Multipliers
-from varinf.functionals.precision import precise
+from varinf.functionals.precision import compiled
 
 
-@precise
+@compiled
 def energy(functional: Functional, beliefs: Beliefs) -> Array:
     """Σ_r ⟨b_r, θ_r⟩: the expected log weight, with any extra terms. It is -inf if a belief touches
     a zero."""
@@ -29,7 +29,7 @@ def energy(functional: Functional, beliefs: Beliefs) -> Array:
     )
 
 
-@precise
+@compiled
 def entropy(functional: Functional, beliefs: Beliefs) -> Array:
     """Σ_r c_r H(b_r), with 0 ln 0 = 0; or the functional's own entropy, if it has one."""
     if functional.own_entropy is not None:
@@ -41,13 +41,13 @@ def entropy(functional: Functional, beliefs: Beliefs) -> Array:
     )
 
 
-@precise
+@compiled
 def value(functional: Functional, beliefs: Beliefs) -> Array:
     """F(b), the energy plus the entropy."""
     return energy(functional, beliefs) + entropy(functional, beliefs)
 
 
-@precise
+@compiled
 def constraints(functional: Functional, beliefs: Beliefs) -> Multipliers:
     """marg_s(b_a) − b_s on each link and Σ b_r − 1 on each region, laid out like their
     multipliers."""
@@ -60,7 +60,7 @@ def constraints(functional: Functional, beliefs: Beliefs) -> Multipliers:
     )
 
 
-@precise
+@compiled
 def lagrangian(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Array:
     """J(b, λ) = F(b) − ⟨λ, constraints(b)⟩."""
     pairs = zip(multipliers, constraints(functional, beliefs), strict=True)

@@ -40,6 +40,18 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """`precise` and `jit`, for a function whose first argument is a functional. One program is far
+    quicker to compile than each operation by itself."""
+    program = precise(jax.jit(function, inline=True))
+
+    @wraps(function)
+    def wrapped(functional: Any, *args: Any, **kwargs: Any) -> Any:
+        return program(functional.bare(), *args, **kwargs)
+
+    return wrapped  # type: ignore[return-value]
+
+
 @contextmanager
 def in_float64(tree: T) -> Iterator[T]:
     """A block that computes in 64 bits, with a concrete pytree on the device at that precision."""

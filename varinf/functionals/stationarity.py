@@ -23,7 +23,7 @@ from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather,
 from varinf.functionals.equations import constraints, lagrangian, value
 from varinf.functionals.functional import LEAST_TOTAL, Beliefs, Functional, Multipliers, Point
 from varinf.functionals.operator import Operator
-from varinf.functionals.precision import precise
+from varinf.functionals.precision import compiled, precise
 from varinf.functionals.segments import STATIC
 
 
@@ -171,7 +171,7 @@ def point_of(functional: Functional, incoming: Array, outgoing: Array | None = N
     return Point(beliefs, Multipliers(-link_counts(functional) * finite_or_zero(incoming)))
 
 
-@precise
+@compiled
 def completed(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Multipliers:
     """The same λ_as, with the normalisation multipliers that best cancel ∂J/∂b."""
     slope = jax.grad(lagrangian, 1)(functional, beliefs, Multipliers(multipliers.links))
@@ -183,26 +183,26 @@ def completed(functional: Functional, beliefs: Beliefs, multipliers: Multipliers
     )
 
 
-@precise
+@compiled
 def implied_beliefs(functional: Functional, multipliers: Multipliers) -> Beliefs:
     """The beliefs that the first and third equations give for these multipliers."""
     return point_of(functional, incoming_of(functional, multipliers)).beliefs
 
 
-@precise
+@compiled
 def messages_from_multipliers(functional: Functional, multipliers: Multipliers) -> Array:
     """The normalised log messages m out of the clusters, one table for each link."""
     outgoing = Update.of(functional).outgoing(incoming_of(functional, multipliers))
     return functional.operator.links.normalize(LOG, outgoing)
 
 
-@precise
+@compiled
 def multipliers_from_messages(functional: Functional, messages: Array) -> Multipliers:
     """λ_as = c_a (m_as − ln b_s): on a cluster graph, minus the log message *into* the cluster."""
     return completed(functional, *point_of(functional, Update.of(functional).incoming(messages)))
 
 
-@precise
+@compiled
 def residual(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Array:
     """How far a point is from stationary, as a probability.
 
