@@ -67,7 +67,9 @@ def offsets(sizes: Ints) -> Ints:
 def ranges(starts: Ints | int, sizes: Ints) -> Ints:
     """`arange(start, start + size)` for each pair, concatenated."""
     bounds = offsets(sizes)
-    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], sizes)
+    result = np.repeat(starts - bounds[:-1], sizes)
+    result += np.arange(bounds[-1])
+    return result
 
 
 def scatter_add(index: Ints, values: Array, size: int) -> Array:

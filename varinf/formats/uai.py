@@ -50,10 +50,14 @@ def parse_uai(path: Path, text: str) -> Model:
 def _scopes(numbers: Numbers, variables: Variables, at: int) -> tuple[Scopes, int]:
     count = numbers.count(at, "the number of factors")
     numbers.require(at + 1 + count, f"the scopes of its {count} factors")
-    heads, at = np.zeros(count, np.int64), at + 1
-    for factor in range(count):
-        heads[factor] = at
-        at += 1 + numbers.count(at, "the size of a scope")
+    heads, at, factor, last, streak = np.zeros(count, np.int64), at + 1, 0, 0, 0
+    while factor < count:
+        heads[factor], step, run = at, 1 + numbers.count(at, "the size of a scope"), 1
+        if (streak := streak + 1 if step == last else 0) > 16:  # Like scopes are taken in bulk.
+            alike = numbers.values[at::step][: min(count - factor, 16 * streak)] == step - 1
+            run = len(alike) if alike.all() else int(alike.argmin())
+            heads[factor : factor + run], streak = at + step * np.arange(run), streak + run
+        at, factor, last = at + step * run, factor + run, step
     numbers.require(at, "the last scope")
     arities = numbers.values[heads].astype(np.int64)
     indices = ranges(heads + 1, arities)

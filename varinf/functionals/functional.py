@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from varinf.arrays import Array, Ints, namespace
+from varinf.arrays import Array, Ints, is_jax, namespace, scatter_add
 from varinf.errors import InputError
 from varinf.functionals.conditionals import Conditionals
 from varinf.functionals.domains import SUM, gather
@@ -227,21 +227,27 @@ def build(model: Model, layout: Layout, name: str) -> Functional:
     """The functional of a model on a layout, with c_a = 1 and c_s = 1 − degree."""
     graph = layout.graph
     counts = Beliefs(np.ones(len(graph.clusters)), 1 - graph.degrees()[layout.sepset_order])
-    tables, constant, counts = _place(layout.operator, layout.factors, model.flat(), counts)
+    values, operator = model.flat(), layout.operator
+    if is_jax(values) or values.min(initial=0) == -np.inf:
+        tables, constant, counts = _place_and_prune(operator, layout.factors, values, counts)
+    else:  # With nothing to prune, nothing needs compiling.
+        tables, constant = _place(operator, layout.factors, values)
     kind = Kind.EXACT if graph.is_forest else Kind.ESTIMATE
     return Functional(tables, counts, constant, layout.operator, False, kind, name, layout)
 
 
+def _place(operator: Operator, factors: Placement, values: Array) -> tuple[Beliefs, Array]:
+    split = operator.clusters.size
+    flat = scatter_add(factors.targets, values[factors.sources], split + operator.sepsets.size + 1)
+    return Beliefs(flat[:split], flat[split:-1]), flat[-1]
+
+
 @precise
 @jax.jit
-def _place(
+def _place_and_prune(
     operator: Operator, factors: Placement, values: Array, counts: Beliefs
 ) -> tuple[Beliefs, Array, Beliefs]:
-    split = operator.clusters.size
-    flat = jnp.zeros(split + operator.sepsets.size + 1, values.dtype)
-    if len(values):
-        flat = SUM.scatter(flat, factors.targets, gather(values, factors.sources))
-    tables = Beliefs(flat[:split], flat[split:-1])
+    tables, constant = _place(operator, factors, values)
     live = _arc_consistent(operator, Beliefs(*(table > -jnp.inf for table in tables)))
     possible = jnp.asarray(True)
     for segments, mask in zip(operator.regions, live, strict=True):
@@ -250,7 +256,7 @@ def _place(
     tables = jax.tree.map(
         lambda t, m: jnp.where(possible, jnp.where(m, t, -jnp.inf), 0), tables, live
     )
-    return tables, jnp.where(possible, flat[-1], -jnp.inf), counts
+    return tables, jnp.where(possible, constant, -jnp.inf), counts
 
 
 def _arc_consistent(operator: Operator, live: Beliefs) -> Beliefs:

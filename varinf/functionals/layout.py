@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Array, Ints, namespace, offsets, ranges, scatter_add
+from varinf.arrays import Array, Floats, Ints, namespace, offsets, ranges, scatter_add
 from varinf.errors import TooLargeError
 from varinf.functionals.operator import Block, Operator
 from varinf.functionals.segments import DENSE_ENTRIES, Segments
@@ -57,49 +57,11 @@ class Layout:
         """Compile a region graph, refusing first if its beliefs would not fit in memory."""
         counts = structure.cardinalities
         clusters, sepsets = (s.within(structure.free) for s in (graph.clusters, graph.sepsets))
-        entries = np.exp2(np.minimum((clusters + sepsets).log2_sizes(counts), 200))
-        indices = entries[graph.links[:, 0]].sum() + entries[graph.homes[graph.homes >= 0]].sum()
-        require(_BYTES_PER_ENTRY * entries.sum() + _BYTES_PER_INDEX * indices, "this functional")
-        if indices >= 2**31:
-            raise TooLargeError(f"this functional needs {indices:.3g} indices; the limit is 2^31")
-
-        blocks, cluster_order, link_order = _blocks(clusters, sepsets, graph.links, counts)
-        cluster_sizes, sepset_sizes = clusters.sizes(counts), sepsets.sizes(counts)
-        _, kind, often = np.unique(sepset_sizes, return_inverse=True, return_counts=True)
-        sepset_order = np.lexsort((sepset_sizes, -(often[kind] * sepset_sizes)))
-        link_sizes = sepset_sizes[graph.links[:, 1]]
-        cluster_starts = _starts(cluster_sizes, cluster_order)
-        sepset_starts = _starts(sepset_sizes, sepset_order)
-        link_starts = _starts(link_sizes, link_order)
-
-        owner, sepset = graph.links[link_order].T
-        rest = link_order[sum(block.count * len(block.ports) for block in blocks) :]
-        wholes, parts = graph.links[rest].T
-        dense_entries = sum(block.count * math.prod(block.shape) for block in blocks)
-        width = int(np.gcd.reduce(sepset_sizes, initial=0)) or 1
-        operator = Operator(
-            blocks,
-            width,
-            Segments.of(cluster_sizes[cluster_order]),
-            Segments.of(sepset_sizes[sepset_order]),
-            Segments.of(link_sizes[link_order]),
-            *_int32(
-                _inverse(cluster_order)[owner],
-                _inverse(sepset_order)[sepset],
-                ranges(sepset_starts[sepset] // width, sepset_sizes[sepset] // width),
-                ranges(cluster_starts[wholes] - dense_entries, cluster_sizes[wholes]),
-                project(
-                    clusters.take(wholes),
-                    sepsets.take(parts),
-                    counts,
-                    offsets(link_sizes[rest])[:-1],
-                ),
-            ),
-        )
-        regions = clusters + sepsets + Scopes.of([()])
-        starts = [cluster_starts, cluster_sizes.sum() + sepset_starts, [int(entries.sum() + 0.5)]]
-        maps = placements(structure, regions, np.concatenate(starts), graph.homes)
-        orders = (cluster_order, sepset_order, cluster_starts, sepset_starts, link_starts)
+        _require_room(graph, (clusters + sepsets).log2_sizes(counts))
+        operator, *orders = _compile(clusters, sepsets, graph.links, counts)
+        split, size = operator.clusters.size, operator.clusters.size + operator.sepsets.size
+        starts = np.concatenate([orders[2], split + orders[3], [size]])
+        maps = placements(structure, clusters + sepsets + Scopes.of([()]), starts, graph.homes)
         return cls(structure, graph, operator, *orders, *maps)
 
     def cluster_tables(self, flat: Array) -> Tables:
@@ -121,6 +83,50 @@ class Layout:
         beliefs = xp.concatenate([clusters, sepsets, xp.ones(1, clusters.dtype)])
         entries, states = self.states
         return scatter_add(states, beliefs[entries], len(self.structure.allowed))
+
+
+def _require_room(graph: RegionGraph, log2_sizes: Floats) -> None:
+    entries = np.exp2(np.minimum(log2_sizes, 200))
+    indices = entries[graph.links[:, 0]].sum() + entries[graph.homes[graph.homes >= 0]].sum()
+    require(_BYTES_PER_ENTRY * entries.sum() + _BYTES_PER_INDEX * indices, "this functional")
+    if (most := max(indices, entries.sum())) >= 2**31:
+        raise TooLargeError(f"this functional needs {most:.3g} indices; the limit is 2^31")
+
+
+def _compile(clusters: Scopes, sepsets: Scopes, links: Ints, counts: Ints) -> tuple[Any, ...]:
+    """The operator, then the orders and the starts of a `Layout`."""
+    blocks, cluster_order, link_order = _blocks(clusters, sepsets, links, counts)
+    cluster_sizes, sepset_sizes = clusters.sizes(counts), sepsets.sizes(counts)
+    _, kind, often = np.unique(sepset_sizes, return_inverse=True, return_counts=True)
+    sepset_order = np.lexsort((sepset_sizes, -(often[kind] * sepset_sizes)))
+    link_sizes = sepset_sizes[links[:, 1]]
+    cluster_starts = _starts(cluster_sizes, cluster_order)
+    sepset_starts = _starts(sepset_sizes, sepset_order)
+
+    owner, sepset = links[link_order].T
+    rest = link_order[sum(block.count * len(block.ports) for block in blocks) :]
+    wholes, parts = links[rest].T
+    dense_entries = sum(block.count * math.prod(block.shape) for block in blocks)
+    width = int(np.gcd.reduce(sepset_sizes, initial=0)) or 1
+    slots = offsets(link_sizes[rest])[:-1]
+    operator = Operator(
+        blocks,
+        width,
+        Segments.of(cluster_sizes[cluster_order]),
+        Segments.of(sepset_sizes[sepset_order]),
+        Segments.of(link_sizes[link_order]),
+        *_int32(
+            _inverse(cluster_order)[owner],
+            _inverse(sepset_order)[sepset],
+            ranges(sepset_starts[sepset] // width, sepset_sizes[sepset] // width),
+            ranges(cluster_starts[wholes] - dense_entries, cluster_sizes[wholes]),
+            project(clusters.take(wholes), sepsets.take(parts), counts, slots),
+        ),
+    )
+    link_starts = _starts(link_sizes, link_order)
+    return operator, *_int32(
+        cluster_order, sepset_order, cluster_starts, sepset_starts, link_starts
+    )
 
 
 def placements(

@@ -10,17 +10,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from varinf.arrays import Array
 from varinf.functionals.domains import LOG, PLAIN, Domain, Monoid, gather
 from varinf.functionals.segments import STATIC, Segments
 
-# From this many terms a sum of plain products is faster as a matrix product.
-_MATMUL_TERMS = 8
+# Past this many terms a sum of plain products is faster as a matrix product.
+_UNROLLED_TERMS = 16
 
 
 class Block(NamedTuple):
@@ -46,13 +48,28 @@ class Block(NamedTuple):
         """The sum, onto one port, of the tables times what comes in at all the other ports."""
         port = self.ports[to]
         others = [pair for i, pair in enumerate(zip(incoming, self.ports, strict=True)) if i != to]
-        if domain is PLAIN and len(others) == 1 and self.size(self._others(port)) >= _MATMUL_TERMS:
+        terms = self.size(self._others(port))
+        if domain is PLAIN and len(others) == 1 and terms > _UNROLLED_TERMS:
             (values, axes), row = others[0], len(self.shape)
             values = values.reshape(self.count, *(self.shape[axis] for axis in axes))
             operands = (tables, [row, *range(row)], values, [row, *axes], [row, *port])
             return jnp.einsum(*operands, precision="highest").ravel()
-        product = reduce(domain.times, (self.broadcast(*pair) for pair in others), tables)
-        return self.sum_to(domain, product, port)
+        factors = [tables, *(self.broadcast(*pair) for pair in others)]
+        if domain is PLAIN and len(others) == 1:
+            return self._sum_of_products(factors, port)
+        return self.sum_to(domain, reduce(domain.times, factors), port)
+
+    def _sum_of_products(self, factors: list[Array], port: tuple[int, ...]) -> Array:
+        """Term by term, which makes one kernel that reads the tables once and stores no product."""
+        summed, terms = self._others(port), []
+        for states in product(*(range(self.shape[axis]) for axis in summed)):
+            parts = factors
+            for axis, state in zip(summed, states, strict=True):
+                parts = [
+                    lax.index_in_dim(part, state % part.shape[1 + axis], 1 + axis) for part in parts
+                ]
+            terms.append(reduce(jnp.multiply, parts))
+        return reduce(jnp.add, terms).transpose(0, *(1 + a for a in (*port, *summed))).ravel()
 
     def size(self, axes: tuple[int, ...]) -> int:
         """The entries of a table over these axes."""

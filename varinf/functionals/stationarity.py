@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from varinf.arrays import Array
 from varinf.errors import InputError
 from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather, log_or_zero
-from varinf.functionals.equations import constraints, lagrangian, value
+from varinf.functionals.equations import constraints, value
 from varinf.functionals.functional import LEAST_TOTAL, Beliefs, Functional, Multipliers, Point
 from varinf.functionals.operator import Operator
 from varinf.functionals.precision import compiled, precise
@@ -174,12 +174,15 @@ def point_of(functional: Functional, incoming: Array, outgoing: Array | None = N
 @compiled
 def completed(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Multipliers:
     """The same λ_as, with the normalisation multipliers that best cancel ∂J/∂b."""
-    slope = jax.grad(lagrangian, 1)(functional, beliefs, Multipliers(multipliers.links))
-    operator = functional.operator
-    return Multipliers(
+    slope, operator, links = (
+        jax.grad(value, 1)(functional, beliefs),
+        functional.operator,
         multipliers.links,
-        operator.clusters.sum(beliefs.clusters * slope.clusters),
-        operator.sepsets.sum(beliefs.sepsets * slope.sepsets),
+    )
+    return Multipliers(
+        links,
+        operator.clusters.sum(beliefs.clusters * operator.absorb(LOG, slope.clusters, -links)),
+        operator.sepsets.sum(beliefs.sepsets * operator.collect(SUM, slope.sepsets, links)),
     )
 
 

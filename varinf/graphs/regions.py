@@ -53,7 +53,7 @@ def factor_regions(structure: Structure) -> RegionGraph:
     homes, single = np.full(len(scopes), -1), scopes.arities == 1
     homes[wide] = np.arange(len(wide))
     homes[single] = len(wide) + own[scopes.take(single).members]
-    links = np.stack([clusters.owners, own[clusters.members]], axis=1)
+    links = np.stack([clusters.owners, own[clusters.members]], axis=1, dtype=np.int32)
     return RegionGraph(clusters, Scopes.singles(np.flatnonzero(structure.free)), links, homes)
 
 

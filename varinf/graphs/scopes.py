@@ -70,6 +70,8 @@ class Scopes:
     def take(self, chosen: Ints | Bools) -> "Scopes":
         """The scopes at these indices, or where this mask holds."""
         arities = self.arities[chosen]
+        if len(self) and self.arities.min() == self.arities.max() > 0:
+            return Scopes(self.members.reshape(len(self), -1)[chosen].ravel(), arities)
         return Scopes(self.members[ranges(self.offsets[:-1][chosen], arities)], arities)
 
     def within(self, kept: Bools) -> "Scopes":
@@ -118,6 +120,10 @@ class Scopes:
 
     def kinds(self) -> Ints:
         """A number for each scope, 0 upward by first appearance, shared by equal scopes."""
+        if len(self) and self.arities.min() == self.arities.max() > 0:
+            rows = self.members.reshape(len(self), -1)
+            if (rows[1:] == rows[:-1]).all():
+                return np.zeros(len(self), np.int64)
         keys, base = self.arities.copy(), self.members.max(initial=0) + 1
         for position in range(self.arities.max(initial=0)):
             if keys.max() > 2**62 // base:
@@ -142,6 +148,8 @@ def project(wholes: Scopes, parts: Scopes, cardinalities: Ints, starts: Ints) ->
     `parts[i]` lies within `wholes[i]` and its table begins at `starts[i]`. Gathering with the
     result broadcasts the parts' tables; adding up by it marginalises the wholes'.
     """
+    if np.array_equal(wholes.members, parts.members):
+        return ranges(starts, wholes.sizes(cardinalities))
     strides = np.zeros(len(wholes.members), np.int64)
     strides[wholes.locate(parts)] = parts.strides(cardinalities)
     return _walk(wholes, cardinalities, strides, starts)
