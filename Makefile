@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS ?= tests
 
-.PHONY: demo test test-full lint bench
+.PHONY: demo test test-full lint gallery bench
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -31,6 +31,9 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-BENCHMARKS ?= sweeps compilation exact default bounds
+gallery: $(VENV)/.ready
+	$(BIN)/python -m experiments.gallery docs/figures
+
+BENCHMARKS ?= sweeps compilation exact default bounds features
 bench: $(VENV)/.peers
 	for name in $(BENCHMARKS); do $(BIN)/python -m experiments.bench_$$name || exit 1; done

@@ -1,8 +1,10 @@
 """A parallel sweep through `solve` against one of PGMax's, at the same precision.
 
-Each figure is the median of three warm calls of 200 sweeps, divided by 200. Ours is the whole of
-`solve`: the start, a residual every 20 sweeps, and the final beliefs and ln Z. PGMax's is its
-compiled loop alone.
+A warm figure is the median of three calls, taken in turn. Ours is the whole of `solve` for 200
+sweeps: the start, a residual every 20, and the final beliefs and ln Z. PGMax's is its compiled loop
+alone. A first call goes from arrays to converged marginals, and PGMax, which has no stopping rule,
+is given the sweeps that we needed. The floor is the time to read the tables and indices once, and
+to read and write the messages once, at the speed of a copy in main memory.
 """
 
 import itertools
@@ -16,13 +18,16 @@ import jax.extend
 import numpy as np
 
 import varinf as vi
-from experiments.harness import announce, header, row, timed
+from experiments.harness import announce, bandwidth, header, row, timed
+from varinf.functionals.factored import factor_layout
 
 SWEEPS = 200
 SIZES = [(300, 2), (100, 4), (100, 16)]
 
 
-def pgmax(unary: Any, edges: Any, pairwise: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+def pgmax(
+    unary: Any, edges: Any, pairwise: Any, sweeps: int
+) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
     """PGMax's compiled sweeps, and the function that reads marginals off their result."""
     jax.lib.xla_bridge = types.SimpleNamespace(get_backend=jax.extend.backend.get_backend)
     from pgmax import fgraph, fgroup, infer, vgroup
@@ -35,41 +40,48 @@ def pgmax(unary: Any, edges: Any, pairwise: Any) -> tuple[Callable[[], Any], Cal
     )
     bp = infer.build_inferer(graph.bp_state, backend="bp")
     start = bp.init(evidence_updates={variables: unary})
-    run = jax.jit(lambda arrays: bp.run(arrays, num_iters=SWEEPS, damping=0.5, temperature=1.0))
+    run = jax.jit(lambda arrays: bp.run(arrays, num_iters=sweeps, damping=0.5, temperature=1.0))
     return (
         lambda: jax.block_until_ready(run(start)),
         lambda arrays: infer.get_marginals(bp.get_beliefs(arrays))[variables],
     )
 
 
-def measure(edges: Any, n: int, states: int, dtype: str) -> tuple[float, float, float]:
-    """Milliseconds a sweep, ours and theirs, and how far apart the marginals end."""
-    model = vi.examples.random_pairwise(n, edges, states, 0.7)
-    theirs, marginals = pgmax(model.tables[0], edges, model.tables[1])
-    functional = vi.Bethe(model if dtype == "float64" else jax.tree.map(jax.numpy.asarray, model))
+def measure(edges: Any, n: int, states: int, dtype: str) -> tuple[float, ...]:
+    """Ours and theirs: seconds for a first call, then for a warm sweep; and the marginals' gap."""
+    unary, pairwise = vi.examples.random_pairwise(n, edges, states, 0.7).tables
+    place = np.asarray if dtype == "float64" else jax.numpy.asarray
+    jax.clear_caches()
+    factor_layout.cache_clear()
+
+    def our_first() -> tuple[Any, Any]:
+        functional = vi.Bethe(vi.Model.pairwise(place(unary), edges, place(pairwise)))
+        return functional, jax.block_until_ready(vi.solve(functional, vi.FixedPoint()))
+
+    def their_first() -> tuple[Any, Any]:
+        sweeps, marginals = pgmax(unary, edges, pairwise, int(run.steps))
+        return sweeps, jax.block_until_ready(marginals(sweeps()))
 
     def ours() -> Any:
         return jax.block_until_ready(vi.solve(functional, vi.FixedPoint(), tol=0, max_steps=SWEEPS))
 
-    mine, reference = ours().marginals.flat, marginals(theirs())
-    assert mine.dtype == reference.dtype == dtype
-    times = [[timed(job)[0] * 1000 / SWEEPS for job in (ours, theirs)] for _ in range(3)]
-    gap = np.abs(mine - reference.ravel()).max()
-    return *map(statistics.median, zip(*times, strict=True)), gap
+    first, (functional, run) = timed(our_first)
+    second, (theirs, reference) = timed(their_first)
+    assert run.converged and run.marginals.flat.dtype == reference.dtype == dtype
+    times = [(timed(ours)[0] / SWEEPS, timed(theirs)[0] / int(run.steps)) for _ in range(3)]
+    gap = np.abs(run.marginals.flat - reference.ravel()).max()
+    return first, second, *map(statistics.median, zip(*times, strict=True)), gap
 
 
 def main() -> None:
-    announce(f"Milliseconds a parallel sweep on {jax.devices()[0].device_kind}", "pgmax")
-    header(
-        "graph",
-        "variables",
-        "states",
-        "precision",
-        "varinf",
-        "PGMax",
-        "ratio",
-        "marginals differ by",
-    )
+    announce(f"Parallel sweeps on {jax.devices()[0].device_kind}", "pgmax")
+    pgmax(np.zeros((2, 2)), np.array([[0, 1]]), np.zeros((1, 2, 2)), 1)[
+        0
+    ]()  # Imports, on both sides.
+    vi.solve(vi.Bethe(vi.examples.asia()))
+    warm, first = ("ms a sweep", "PGMax", "ratio", "÷ floor"), ("first call, s", "PGMax", "ratio")
+    header("graph", "variables", "states", "precision", *warm, *first, "marginals differ by")
+    speed = bandwidth()
     for dtype in ("float64", "float32"):
         ratios = []
         for (side, states), graph in itertools.product(SIZES, ("grid", "random")):
@@ -80,19 +92,22 @@ def main() -> None:
                 else vi.examples.random_edges(n, 2 * n)
             )
             with jax.enable_x64(dtype == "float64"):
-                ours, theirs, gap = measure(edges, n, states, dtype)
-            ratios.append(theirs / ours)
-            row(
-                graph,
-                n,
-                states,
-                dtype,
-                f"{ours:.2f}",
-                f"{theirs:.1f}",
-                f"{ratios[-1]:.1f}",
-                f"{gap:.0e}",
+                our_first, their_first, ours, theirs, gap = measure(edges, n, states, dtype)
+            ratios.append((theirs / ours, their_first / our_first))
+            entries = len(edges) * (states**2 + 4 * states) + n * states
+            floor = (entries * np.dtype(dtype).itemsize + 8 * len(edges)) / speed
+            figures = (
+                1e3 * theirs,
+                ratios[-1][0],
+                ours / floor,
+                our_first,
+                their_first,
+                ratios[-1][1],
             )
-        row("geometric mean", "", "", dtype, "", "", f"{statistics.geometric_mean(ratios):.1f}", "")
+            cells = (f"{1e3 * ours:.2f}", *(f"{figure:.1f}" for figure in figures), f"{gap:.0e}")
+            row(graph, n, states, dtype, *cells)
+        means = [f"{statistics.geometric_mean(own):.1f}" for own in zip(*ratios, strict=True)]
+        row("geometric mean", "", "", dtype, "", "", means[0], "", "", "", means[1], "")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """What the benchmarks share: the corpus, clocks, and fresh processes."""
 
 import json
-import multiprocessing
 import os
 import platform
 import re
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import loky
+import numpy as np
 
 import varinf as vi
 
@@ -43,17 +46,30 @@ def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[flo
 
 def fresh(job: Callable[..., Any], *arguments: Any, seconds: float | None = None) -> Any:
     """Call a module's function in a new process. None if it does not answer in time."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        try:
-            return pool.apply_async(job, arguments).get(seconds)
-        except multiprocessing.TimeoutError:
-            return None
+    pool = loky.ProcessPoolExecutor(1)
+    try:
+        return pool.submit(job, *arguments).result(seconds)
+    except TimeoutError:
+        return None
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def announce(title: str, *packages: str) -> None:
     """Head a benchmark's output with what it ran on."""
     versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", *packages))
-    print(f"\n## {title}\n\n{os.cpu_count()} cores, {platform.machine()}; {versions}\n", flush=True)
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, copying {bandwidth() / 1e9:.0f} GB/s"
+    print(f"\n## {title}\n\n{machine}; {versions}\n", flush=True)
+
+
+def bandwidth() -> float:
+    """Bytes read and written a second, as every core copies an array too large for its caches."""
+    arrays = np.ones((cores := os.cpu_count() or 1, 2, 2**25 // cores))
+    with ThreadPoolExecutor(cores) as threads:
+        copies = (
+            timed(lambda: list(threads.map(lambda a: np.copyto(*a), arrays))) for _ in range(5)
+        )
+        return arrays.nbytes / min(seconds for seconds, _ in copies)
 
 
 def row(*cells: object) -> None:

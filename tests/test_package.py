@@ -4,6 +4,7 @@ import importlib
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,32 @@ print(before == {key: jax.config.values[key] for key in before}, len(jax._src.xl
 
 
 def test_every_public_name_is_documented():
-    assert all(getattr(vi, name).__doc__ for name in vi.__all__)
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    packages = (vi.formats, vi.graphs, vi.elimination, vi.functionals, vi.solvers, vi.bounding)
+    for package in (vi, *packages, vi.examples, vi.diagnostics, vi.lab):
+        for name in package.__all__:
+            assert getattr(package, name).__doc__ and f"`{name}`" in reference, name
+
+
+def test_the_type_checker_sees_the_lazy_names():
+    stub = ast.parse((ROOT / "varinf" / "__init__.pyi").read_text())
+    names = {alias.asname for node in stub.body for alias in node.names}
+    assert names == set(dir(vi))
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
+    assert set(listed) == found | {"varinf.configs"}
+
+
+def test_the_theory_links_each_equation_to_a_function_that_exists():
+    links = re.findall(
+        r"\[`(?:\w+\.)?(\w+)`\]\((.+?)\)", (ROOT / "docs/theory.md").read_text("utf-8")
+    )
+    assert links and all(
+        f"def {name}(" in (ROOT / "docs" / file).read_text("utf-8") for name, file in links
+    )
 
 
 @pytest.mark.parametrize(

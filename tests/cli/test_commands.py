@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from oracle import (
     corpus_marginals,
     corpus_names,
     needs_corpus,
+    some_slow,
 )
 
 import varinf as vi
@@ -64,7 +68,7 @@ def test_exact_on_the_corpus(varinf, name):
 
 
 @needs_corpus
-@pytest.mark.parametrize("name", ["alarm", "Promedus_11", "Pedigree_11", "Grids_12"])
+@pytest.mark.parametrize("name", some_slow(["Pedigree_11", "alarm", "Promedus_11", "Grids_12"]))
 def test_compare_on_real_models(varinf, name):
     status, result, _ = varinf("compare", *corpus_arguments(name), "--max-steps", 2000)
     assert status == 0
@@ -186,3 +190,30 @@ def test_convert_keeps_the_evidence(varinf, tmp_path):
     assert varinf("exact", tmp_path / "m.fg")[1]["log_z"] == pytest.approx(
         EXPECTED["shuffled_rows.bif"]["log_z"]
     )
+
+
+def test_names_print_on_an_ascii_terminal(tmp_path):
+    text = "variable é { type discrete [1] {a}; } probability (é) { table 1; }"
+    (path := tmp_path / "m.bif").write_text(text, encoding="utf-8")
+    command = [sys.executable, "-m", "varinf", "exact", path]
+    assert b"\\xe9" in subprocess.check_output(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+
+
+def test_bounds_with_a_marginal(varinf):
+    path = CASES / "shuffled_rows.bif"
+    _, result, _ = varinf("bounds", path, "--marginal", "C")
+    expected = Enumeration(vi.read(path)).joint(["C"])
+    for side in ("lower", "upper"):
+        assert result["marginals"]["C"][side] == pytest.approx(expected)
+    assert "P(C=" in varinf("bounds", path, "--marginal", "C", as_json=False)[1]
+
+
+def test_run_takes_the_users_model_files(varinf, tmp_path):
+    (config := tmp_path / "c.toml").write_text('models = ["asia"]\nfunctionals = ["clique-tree"]')
+    files = [CASES / "evidence_pairs.uai", CASES / "evidence_pairs.uai.evid"]
+    status, result, _ = varinf("run", config, "--out", tmp_path, "--model", *files)
+    assert status == 0 and result["summary"][0]["model"] == files[0].name
+    table = vi.lab.load(result["folder"]).table
+    assert table["log_z"][0] == pytest.approx(EXPECTED[files[0].name]["log_z"])

@@ -5,8 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from oracle import Enumeration, assert_same_marginals, random_model, seeds
 from scipy.special import entr, rel_entr
 

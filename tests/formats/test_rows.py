@@ -45,3 +45,7 @@ def test_case_counts_where_states_differ_only_by_it(tmp_path):
 def test_refusals(tmp_path, text, words):
     with pytest.raises(vi.InputError, match=f"rows.csv, {words}"):
         rows(tmp_path, text)
+
+
+def test_a_line_of_spaces_is_no_row(tmp_path):
+    assert rows(tmp_path, "Größe,n\n  \ntrue,2\nNA,\n,\n") == EXPECTED

@@ -1,5 +1,6 @@
 """The `varinf` command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from varinf.cli import commands, queries
     from varinf.lab.text import printable
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         report = getattr(queries if options.command == "exact" else commands, options.command)(
             options

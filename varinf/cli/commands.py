@@ -126,7 +126,9 @@ def compare(options: Namespace) -> Report:
     except TooLargeError as error:
         notes.append(str(error).split(";")[0])
     # Beside an exact answer the bounds are an independent check, so they stay narrower than it.
-    effort = {} if truth is None else {"max_cluster": min(max(truth.width, 2), 10), "seconds": 2}
+    effort: dict[str, Any] = (
+        {} if truth is None else {"max_cluster": min(max(truth.width, 2), 10), "seconds": 2}
+    )
     interval = vi.bounds(model, progress=True, **effort | given(options, "max_cluster", "seconds"))
     if interval.interrupted:
         raise KeyboardInterrupt

@@ -13,8 +13,7 @@ from varinf import formats
 from varinf.arrays import Floats
 from varinf.cli.inputs import about, given, load
 from varinf.cli.reports import IMPOSSIBLE, Report, exact_fields, facts, marginal_table
-from varinf.elimination import Exact, exact_batch
-from varinf.elimination import exact as calibrated
+from varinf.elimination import Exact, exact as calibrated, exact_batch
 from varinf.errors import InputError
 from varinf.graphs.variables import Name
 from varinf.lab.text import printable, table

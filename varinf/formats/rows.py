@@ -32,11 +32,12 @@ def read_rows(path: str | PathLike[str], model: Model) -> Ints:
     reader = csv.reader(
         io.StringIO(text), delimiter=max(",;\t", key=head.count), skipinitialspace=True, strict=True
     )
-    records = (
-        cells for cells in reader if len(cells) > 1 or cells == [""] or "".join(cells).strip()
-    )
     try:
-        columns = _columns(variables, header := next(records, []))
+        header = next((cells for cells in reader if "".join(cells).strip()), [])
+        columns = _columns(variables, header)
+        # A lone empty cell is a missing value if there is one column, and else a blank line.
+        lone = len(header) == 1
+        records = (c for c in reader if len(c) > 1 or (lone and c == [""]) or "".join(c).strip())
         require(8 * text.count("\n") * len(variables), "holding these rows")
         observed = np.full((text.count("\n"), len(variables)), -1, np.int32)
         known: dict[tuple[int, str], int] = {}

@@ -21,18 +21,20 @@ MAX_BYTES = 2**29
 MAX_ENTRIES = 2**28
 """The most table entries that a model file may declare."""
 
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,15})?", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d{1,15})?", re.ASCII)
 _EXTREME_EXPONENT = re.compile(r"[eE][+-]?0*[1-9]\d\d")
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
     """The text of a UTF-8 file, unpacked if its name ends in .gz, with Unix line ends."""
-    opener = _opener(path)
+    opener, limit = _opener(path), limit or MAX_BYTES
     try:
-        if (_unpacked_size(path) if opener is gzip.open else path.stat().st_size) > limit:
-            raise TooLargeError(f"{path}: the file holds more than the limit of {limit} bytes")
+        size = _unpacked_size(path) if opener is gzip.open else path.stat().st_size
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            return str(file.read())
+            # A pipe has no size, so the reading is limited too.
+            if size > limit or len(text := str(file.read(limit + 1 if not size else -1))) > limit:
+                raise TooLargeError(f"{path}: the file holds more than the limit of {limit} bytes")
+            return text
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None

@@ -61,8 +61,9 @@ class Layout:
         operator, *orders = _compile(clusters, sepsets, graph.links, counts)
         split, size = operator.clusters.size, operator.clusters.size + operator.sepsets.size
         starts = np.concatenate([orders[2], split + orders[3], [size]])
-        maps = placements(structure, clusters + sepsets + Scopes.of([()]), starts, graph.homes)
-        return cls(structure, graph, operator, *orders, *maps)
+        regions = clusters + sepsets + Scopes.of([()])
+        fields: list[Any] = [*orders, *placements(structure, regions, starts, graph.homes)]
+        return cls(structure, graph, operator, *fields)
 
     def cluster_tables(self, flat: Array) -> Tables:
         """A vector over the clusters, by cluster."""

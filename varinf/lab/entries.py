@@ -124,7 +124,7 @@ def _makers(
 ) -> Iterator[tuple[str, Callable[..., Any], str]]:
     """What an entry names, each with its source. The keys that name it leave the table."""
     if section == "bounds":
-        yield "bounds", vi.bounds, ""
+        yield "search", vi.bounds, ""
         return
     if section == "models" and "file" in table:
         yield from _files(

@@ -37,10 +37,14 @@ def figures(results: "Results") -> dict[str, Picture]:
     solved = frame[frame["converged"].notna()]
     found = {}
     if solved["work"].notna().any():
+        solved = solved.assign(solver=results.names("solver"))
+        several = solved["solver"].nunique() > 1
+        if several and solved["problem"].nunique() > 1:  # A row of panels for each functional.
+            model = solved["model"] + ", " + solved["problem"]
+            solved = solved.assign(model=model, method=solved["solver"])
         found["convergence"] = _convergence(solved, results.traces)
         found["converged"] = _shares(solved)
-        if (solvers := results.names("solver")[solved.index]).nunique() > 1:
-            found["profiles"] = _profiles(solved.assign(solver=solvers))
+        found |= {"profiles": _profiles(solved)} if several else {}
     for column in results.varied("model", "functional", "solver"):
         part = frame[frame[column].notna()]
         if pd.api.types.is_numeric_dtype(part[column]) and part[column].nunique() > 1:
@@ -78,6 +82,11 @@ def _grid(frame: pd.DataFrame, columns: int, **sharing: Any) -> tuple[Any, Any]:
 
 def _picture(figure: Any, frame: pd.DataFrame, handles: dict[str, Any], caption: str) -> Picture:
     legend(figure, handles)
+    for axes in figure.axes:
+        if axes.get_xscale() == "log":  # Labels between the decades would run together.
+            low, high = axes.get_xlim()
+            axes.set_xlim(low, max(high, 20 * low))
+            axes.tick_params("x", which="minor", labelbottom=False)
     cut = frame["model"].nunique() > _MOST_PANELS
     return Picture(figure, caption + f" Only the first {_MOST_PANELS} models are drawn." * cut)
 
@@ -157,8 +166,9 @@ def _profiles(frame: pd.DataFrame) -> Picture:
 
 
 def _against(frame: pd.DataFrame, column: str) -> Picture:
-    shown = [y for y in ("log_z_error", "marginal_error", "converged") if frame[y].notna().any()]
-    (figure, grid), handles = _grid(frame, max(len(shown), 1)), {}
+    shown = [y for y in ("log_z_error", "marginal_error") if frame[y].notna().any()]
+    shown += ["converged"] * bool((frame["converged"] == 0).any() or not shown)
+    (figure, grid), handles = _grid(frame, len(shown)), {}
     for row, _, number, name, runs in _series(frame):
         groups, look = runs.groupby(column), style(number, marked=True)
         x = np.array(list(groups.groups), float)
@@ -203,6 +213,7 @@ def _intervals(frame: pd.DataFrame) -> Picture:
     figure, grid = panels(1, 1, max(0.45 * len(chosen) + 1, 0.25 * len(methods) + 0.3))
     axes = grid[0, 0]
     figure.set_figwidth(11)
+    axes.set_xscale("symlog", linthresh=0.1)
     for y, instance in enumerate(chosen):
         runs = frame[frame["instance"] == instance]
         lower, upper = runs[["lower", "upper"]].iloc[0]
@@ -217,7 +228,6 @@ def _intervals(frame: pd.DataFrame) -> Picture:
             ends, y - 0.4, y + 0.4, fc="0.85", ec="0.3", zorder=1
         )
     axes.set_yticks(range(len(chosen)), list(map(literal, chosen)))
-    axes.set_xscale("symlog", linthresh=0.1)
     axes.set(xlabel="ln Z − the reference's upper end", ylim=(len(chosen) - 0.5, -0.5))
     legend(figure, handles)
     caption = "Each run's ln Z beside the reference: a line if it is exact, a box if it is a"

@@ -114,7 +114,7 @@ class Results:
         headings = {"log_z_error": "|ln Z error|", "marginal_error": "marginal error"}
         return {
             headings.get(name, name): ["-" if pd.isna(cell) else _text(cell, 3) for cell in column]
-            for name, column in self.summary().items()
+            for name, column in self.summary().dropna(axis=1, how="all").items()
         }
 
     def __repr__(self) -> str:

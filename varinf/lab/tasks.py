@@ -104,14 +104,18 @@ def _solve_alike(
     if len(_shapes) > _MAX_SHAPES:
         _shapes.clear()
         jax.clear_caches()
-    options = {"tol": settings.tol, "max_steps": settings.max_steps, "trace": settings.trace}
+    options: Record = {
+        "tol": settings.tol,
+        "max_steps": settings.max_steps,
+        "trace": settings.trace,
+    }
     options, began = options | how.options, time.perf_counter()
     starts = [{"tilted": None, "random": i.seed}.get(settings.start, "uniform") for i in instances]
     if settings.batch == 1:
         runs = [vi.solve(functionals[0], _solver(how), start=starts[0], **options)]
     else:
         runs = vi.solvers.solve_batch(functionals, _solver(how), starts=starts, **options)
-    setup = (time.perf_counter() - began - sum(run.seconds for run in runs)) / len(runs)
+    setup = (time.perf_counter() - began - sum(run.seconds or 0 for run in runs)) / len(runs)
     for run, instance in zip(runs, instances, strict=True):
         numbers = ("converged", "log_z", "residual", "steps", "work", "seconds")
         own = {name: np.asarray(getattr(run, name)).item() for name in numbers}

@@ -11,6 +11,8 @@ Task: TypeAlias = tuple[Any, Callable[[], Any]]
 Workers: TypeAlias = Callable[[Iterable[Task]], Iterator[tuple[Any, Any]]]
 """Yields each task's key with its result, or with the exception that ended it, as they finish."""
 
+# Compiled programs look like a leak, for which the worker would be replaced and lose them.
+_KEEP_WORKER = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 _WAITING = 64  # The tasks that a cluster holds at a time, for each of its threads.
 
 
@@ -42,7 +44,7 @@ class _Local:
         from loky import BrokenProcessPool, ProcessPoolExecutor
 
         for key, job in tasks:
-            self._pool = self._pool or ProcessPoolExecutor(1, timeout=30)
+            self._pool = self._pool or ProcessPoolExecutor(1, timeout=30, env=_KEEP_WORKER)
             future = self._pool.submit(job)
             if isinstance(error := future.exception(), BrokenProcessPool):
                 self.close()
