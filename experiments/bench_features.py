@@ -92,17 +92,17 @@ def feature(name: str, n: int) -> str:
     return f"{timed(job)[0]:.2f}, {timed(job)[0]:.2f}, {peak_memory() / 1e9:.2f}"
 
 
-def command(*arguments: object) -> str:
-    def run() -> int:
-        line = [sys.executable, "-m", "varinf", *map(str, arguments)]
-        process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        assert process.returncode == 0, line
-        return usage.ru_maxrss
+COMMAND = """
+import atexit, runpy, sys
+atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+runpy.run_module("varinf", run_name="__main__")
+"""
 
-    seconds, kilobytes = timed(run)
-    return f"{seconds:.2f}, {kilobytes * 1024 / 1e9:.2f}"
+
+def command(*arguments: object) -> str:
+    line = [sys.executable, "-c", COMMAND, *map(str, arguments)]
+    seconds, done = timed(subprocess.run, line, capture_output=True, text=True, check=True)
+    return f"{seconds:.2f}, {peak_memory(done.stderr) / 1e9:.2f}"
 
 
 def million() -> str:

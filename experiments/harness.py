@@ -83,6 +83,7 @@ def header(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def peak_memory() -> int:
-    """The most bytes that this process has held, on Linux."""
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+def peak_memory(status: str | None = None) -> int:
+    """The most bytes that this process has held, on Linux; or the one whose status is given."""
+    status = status or Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])

@@ -15,6 +15,7 @@ import varinf as vi
 
 DATA = Path(__file__).parent / "data"
 VALUES = json.loads((DATA / "oracles.json").read_text())
+ASIA = dict(zip("ATSLBRXD", vi.examples.asia().variables, strict=True))
 seeds = st.integers(0, 2**32 - 1)
 
 

@@ -151,3 +151,11 @@ def test_clamping_is_valid_at_any_depth_with_mixed_cardinalities(seed, zeros):
     tree = ClampTree(search)
     for bound in filter(None, itertools.islice(tree.upper_track(10), 0 if search.exact else 3000)):
         assert bound.value >= log_z if bound.kind == "upper" else bound.value <= log_z
+
+
+def test_a_model_with_many_factors_starts_from_a_quick_order():
+    model = vi.examples.ising(3000, vi.examples.grid_edges(1000, 3), (-1, 1), (-1, 1))
+    factors = Factors.of(model)
+    search = upper.UpperSearch(factors, upper.Room(2, 1e6), Survey.of(factors))
+    first = next(search.track())
+    assert first.method == "weighted mini-bucket" and first.value > vi.exact(model).log_z

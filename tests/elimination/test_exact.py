@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from oracle import VALUES, Enumeration, random_model, seeds
+from oracle import ASIA, VALUES, Enumeration, random_model, seeds
 
 import varinf as vi
 from varinf.elimination import exact_cost
@@ -26,21 +26,11 @@ def test_the_clique_tree_equals_enumeration(seed, scale, zeros):
 
 @pytest.mark.parametrize("observed", ["", "AX", "AXD"])
 def test_asia(observed):
-    names = {
-        "A": "asia",
-        "T": "tub",
-        "S": "smoke",
-        "L": "lung",
-        "B": "bronc",
-        "R": "either",
-        "X": "xray",
-        "D": "dysp",
-    }
     expected = VALUES["asia"].get(f"evidence_yes_{observed}", {"lnZ": 0})
-    truth = vi.exact(vi.examples.asia().observe({names[letter]: "yes" for letter in observed}))
+    truth = vi.exact(vi.examples.asia().observe({ASIA[letter]: "yes" for letter in observed}))
     assert truth.log_z == pytest.approx(expected["lnZ"], abs=1e-12)
     for letter, yes in expected.get("posterior_yes", VALUES["asia"]["prior_yes"]).items():
-        assert truth.marginals[names[letter]][0] == pytest.approx(yes, abs=1e-12)
+        assert truth.marginals[ASIA[letter]][0] == pytest.approx(yes, abs=1e-12)
 
 
 @pytest.mark.parametrize("side", [4, 8])

@@ -3,22 +3,11 @@ import itertools
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
-from oracle import VALUES, random_model, seeds
+from oracle import ASIA, VALUES, random_model, seeds
 
 import varinf as vi
 from varinf import graphs
 from varinf.graphs.orders import HEURISTICS
-
-ASIA = {
-    "A": "asia",
-    "T": "tub",
-    "S": "smoke",
-    "L": "lung",
-    "B": "bronc",
-    "R": "either",
-    "X": "xray",
-    "D": "dysp",
-}
 
 
 def edges(graph):

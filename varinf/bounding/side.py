@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from varinf import deadline
@@ -65,10 +65,10 @@ def interleaved(shares: Mapping[Track, float]) -> Track:
         yield found
 
 
-def for_seconds(track: Track, seconds: float) -> Track:
-    """A stretch of a track, which can be taken up again."""
+def for_seconds(track: Track, seconds: float, done: Callable[[], object] = bool) -> Track:
+    """A stretch of a track, which ends early once `done()`, and can be taken up again."""
     end = time.perf_counter() + seconds
     for found in track:
         yield found
-        if time.perf_counter() > end:
+        if done() or time.perf_counter() > end:
             return

@@ -1,5 +1,6 @@
 """Which methods run on a model, and how they share the time."""
 
+from contextlib import suppress
 from importlib import import_module
 
 import numpy as np
@@ -15,14 +16,13 @@ from varinf.bounding.upper import Room, UpperSearch
 from varinf.elimination import exact
 from varinf.elimination.factors import Factors
 from varinf.errors import TooLargeError
-from varinf.graphs.orders import find_order, measure, sweep
+from varinf.graphs.orders import greedy, measure, sweep
 from varinf.model import Model
 from varinf.results import Kind
 
 # Rough rates on one core. They steer the work, and no bound depends on them.
 _BUCKET_ENTRIES_PER_SECOND = 2e5  # Leaves time for about a hundred evaluations.
 _CLIQUE_ENTRIES_PER_SECOND = 2e9
-_VARIABLES_PER_SECOND = 3000  # Beyond this, searching over mini-buckets gets nowhere.
 # Compiling cannot be cut short, so messages start only if there is time for it.
 _COMPILE_SECONDS = 5.0
 _COMPILE_ENTRIES_PER_SECOND = 1e6
@@ -40,16 +40,19 @@ def tighten(model: Model, max_cluster: int | None, best: Best) -> Track:
     lower = LowerSearch(factors, upper.cap, lambda: upper.survey)
     racing, climbing = upper.track(), lower.track()
     others = {climbing: 0.3}
-    if room.variables <= 2 or len(factors.free) > _VARIABLES_PER_SECOND * seconds / 5:
-        others[_messages("reweighted_track", factors)] = 1.0
+    # On a large model one step of either search is long, so each first gets a bound undisturbed.
+    yield from for_seconds(climbing, seconds / 5, lambda: lower.best)
+    yield from for_seconds(racing, seconds / 2, lambda: upper.raced)
     yield from for_seconds(interleaved({racing: 0.7} | others), seconds / 10)
     if max_cluster is None:
         yield from _exact(factors, 0.7 * deadline.remaining())
+    if room.variables <= 2:
+        others[_messages("reweighted_track", factors)] = 1.0
     if is_attractive(factors):
         others[_messages("bethe_track", factors)] = 0.3
     first = interleaved({racing: 0.7} | others)
     yield from for_seconds(first, 0.45 * deadline.remaining())
-    while upper.best is None or (upper.best.evaluations < 20 and not upper.exact):
+    while not upper.raced:
         yield from for_seconds(first, seconds / 50)
     yield from for_seconds(upper.polish(), deadline.remaining() / 10)
     if upper.exact:
@@ -61,18 +64,13 @@ def tighten(model: Model, max_cluster: int | None, best: Best) -> Track:
 
 
 def _exact(factors: Factors, seconds: float) -> Track:
-    log_z, counts = None, factors.counts.tolist()
-    with deadline.at_most(seconds):
-        reach = _CLIQUE_ENTRIES_PER_SECOND * seconds
-        graph = factors.graph
-        if (
-            find_order(graph, counts, "min-fill").entries < reach
-            or measure(graph, counts, sweep(graph)).entries < reach
-        ):
-            try:
-                log_z = float(exact(factors.model, max_seconds=seconds).log_z)
-            except TooLargeError:
-                return
+    log_z, counts, near = None, factors.counts.tolist(), False
+    with deadline.at_most(seconds / 3):
+        reach, graph = _CLIQUE_ENTRIES_PER_SECOND * seconds, factors.graph
+        near = measure(graph, counts, sweep(graph)).entries < reach
+        near = near or greedy(graph, counts, "min-fill", ceiling=reach)[0].entries < reach
+    with deadline.at_most(seconds), suppress(TooLargeError):
+        log_z = float(exact(factors.model, max_seconds=seconds).log_z) if near else None
     if log_z is not None:
         yield from exactly(log_z, factors.rounding, "exact")
 

@@ -24,6 +24,7 @@ METHOD = "weighted mini-bucket"
 # A candidate goes on to the next number of evaluations if it is in the best third at this one.
 _RUNGS = (8, 20, 50)
 _BYTES_PER_ENTRY = 600
+_MANY_FACTORS = 5000  # Beyond this, min-fill is slow enough for a quicker order to go first.
 _FIRST_ENTRIES = 2e5  # The first candidate is no larger, so that a bound comes early.
 
 
@@ -48,6 +49,7 @@ class UpperSearch:
     ) -> None:
         self.factors, self.room, self.survey, self.order = factors, room, survey, order
         self.best: Descent | None = None
+        self.raced = 0
         self.cap = Cap(room.variables, max(30 * room.entries / max(len(factors.free), 1), 1))
         self._rng, self._counts = np.random.default_rng(0), factors.counts.tolist()
         self._records: defaultdict[int, list[float]] = defaultdict(list)
@@ -59,6 +61,10 @@ class UpperSearch:
 
     def track(self, tries: int | None = None) -> Track:
         """Race this many candidates, or without end."""
+        if tries is None and len(self.factors.scopes) > _MANY_FACTORS:
+            order, cap = sweep(self.factors.graph), Cap(min(self.room.variables, 4), 32)
+            buckets = mini_buckets(self.factors.scopes, order, Partition(self._counts, cap))
+            yield from self._race(Descent(WeightedMiniBuckets(self.factors, buckets)), order)
         for attempt in islice(count(), tries):
             order = self._order(attempt)
             yield None
@@ -127,4 +133,5 @@ class UpperSearch:
                 self.survey = Survey.of(self.factors, descent.beliefs)
             (records := self._records[rung]).append(descent.bound)
             if sum(record < descent.bound for record in records) > len(records) / 3:
-                return
+                break
+        self.raced += 1

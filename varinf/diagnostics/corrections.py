@@ -1,5 +1,6 @@
 """What a fixed point says beyond its beliefs: the loop series, and linear response."""
 
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -79,23 +80,30 @@ def covariances(functional: Functional, at: Solution, variable: Name) -> Margina
     _require_converged(at)
     structure = functional.layout.structure
     index, starts = structure.variables.index(variable), structure.variables.offsets
+    fields = np.arange(starts[index], starts[index + 1])[:, None] == np.arange(starts[-1])
+    return Marginals(
+        structure, _response(functional, Point(at.beliefs, at.multipliers), 1.0 * fields)
+    )
 
-    @precise
-    def response(functional: Functional, point: Point) -> Array:
-        def marginals(beliefs: Beliefs) -> Array:
-            return functional.marginals(beliefs).flat
 
-        def energy(beliefs: Beliefs, field: Array) -> Array:
-            return jnp.sum(field * marginals(beliefs)[starts[index] : starts[index + 1]])
+@precise
+@jax.jit
+def _response(functional: Functional, point: Point, fields: Array) -> Array:
+    """How the marginals move with each field, which has a value for every variable's states."""
 
-        def beliefs(field: Array) -> Array:
-            moved = functional.plus(energy, field).bare()
-            return marginals(differentiable(moved, point, field[0])[0].beliefs)
+    def energy(beliefs: Beliefs, field: Array) -> Array:
+        return jnp.sum(field * functional.marginals(beliefs).flat)
 
-        none = jnp.zeros(starts[index + 1] - starts[index], functional.constant.dtype)
-        return jax.jit(jax.jacfwd(beliefs))(none).T
+    def marginals(field: Array) -> Array:
+        moved = functional.plus(energy, field)
+        if functional.conditionals is None:  # The field is linear in the beliefs: just more tables.
+            tables = jax.tree.map(
+                jnp.add, functional.tables, jax.grad(energy)(point.beliefs, field)
+            )
+            moved = replace(functional, tables=tables)
+        return functional.marginals(differentiable(moved.bare(), point, field[0])[0].beliefs).flat
 
-    return Marginals(structure, response(functional, Point(at.beliefs, at.multipliers)))
+    return jax.lax.map(lambda field: jax.jvp(marginals, (0 * field,), (field,))[1], fields)
 
 
 def _require_converged(run: Solution) -> None:

@@ -47,8 +47,8 @@ def curvature(
     scale = moving * (np.sqrt(flat(beliefs)) if metric == "fisher" else 1)
     with in_float64((functional.bare(), beliefs, split(functional, scale))) as problem:
 
-        def project(v: Floats) -> Floats:
-            return np.asarray(_project(*problem, v * moving))
+        def project(v: Floats, error: float = 1e-11) -> Floats:
+            return np.asarray(_project(*problem, v * moving, error))
 
         def bend(v: Floats) -> Floats:
             return np.asarray(_bend(*problem, v))
@@ -64,7 +64,7 @@ def curvature(
             # The projection's null space has eigenvalue 0; the shift lifts what is wanted above it.
             shift = 1 + 2 * abs(start @ bend(start)) / (start @ start)
             found = extreme(
-                lambda v: project(bend(p := project(v)) + shift * p), start, count, True
+                lambda v: project(bend(p := project(v, 1e-9)) + shift * p), start, count, True
             )
             real = found.values > 1e-6 * shift
             found = Eigenvalues(found.values[real] - shift, found.vectors[:, real], found.converged)
@@ -102,13 +102,15 @@ def _gaps(functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array) ->
 
 
 @jax.jit
-def _project(functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array) -> Array:
+def _project(
+    functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array, error: Array
+) -> Array:
     """The nearest change that keeps the constraints, by conjugate gradients."""
 
     def forward(v: Array) -> Array:
         return _gaps(functional, beliefs, scale, v)
 
     gaps, back = jax.vjp(forward, v)
-    enough = 1e-11 * jnp.linalg.norm(v)
+    enough = error * jnp.linalg.norm(v)
     prices, _ = cg(lambda p: forward(*back(p)), gaps, tol=0, atol=enough, maxiter=_PROJECTION_STEPS)
     return v - back(prices)[0]
