@@ -31,7 +31,16 @@ def main(folder: str, *names: str) -> None:
                 results.figures()[key].save(path.with_stem(name + "-bounds" * index))
         elif name == "drawings":
             vi.lab.draw(vi.clique_tree(vi.examples.student())).save(path.with_stem("tree"))
-            seconds, _ = timed(command, ["compare", "--plot", str(path.with_stem("compare"))])
+            seconds, _ = timed(
+                command,
+                [
+                    "compare",
+                    "--max-cluster=2",
+                    "--seconds=0.5",
+                    "--plot",
+                    str(path.with_stem("compare")),
+                ],
+            )
         else:
             seconds, _ = timed({"landscape": landscape, "learning": learning}[name].main, str(path))
         print(f"{name}: {seconds:.0f} s\n", flush=True)

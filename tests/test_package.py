@@ -2,6 +2,7 @@ import ast
 import doctest
 import importlib
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import varinf as vi
+from varinf.cli.arguments import parser
+from varinf.lab.config import read_config
 
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted(path for path in (ROOT / "varinf").rglob("*.py") if path.stem != "__main__")
@@ -110,10 +113,16 @@ def test_docstring_examples(path):
     "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name
 )
 def test_the_manual(path, tmp_path, monkeypatch):
-    """Its examples run, in order, and its links lead somewhere."""
+    """Its Python runs, in order; its configs and commands parse; and its links lead somewhere."""
     text, scope = path.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (path.parent / target).exists(), target
     monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(example, scope)
+    for example in re.findall(r"```toml\n(.*?)```", text, re.S):
+        assert read_config(tomllib.loads(example)).size
+    for line in re.findall(
+        r"^varinf (.*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)), re.M
+    ):
+        assert parser().parse_args(shlex.split(line, comments=True)).command

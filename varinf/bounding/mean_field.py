@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from varinf import deadline
-from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, run_max, run_sum
+from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, ranges, run_max, run_sum
 from varinf.elimination.engine import Engine, Limits
 from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network
@@ -54,7 +54,7 @@ class _Block:
         self.network = Network(structure, structure.allowed)
         self.engine = Engine(self.network.leaves, self.network.counts, order, replan=False)
         starts = offsets(parts.sizes(factors.counts))
-        self.size = starts[-1]
+        self.size, self.touches = starts[-1], parts.arities > 0
         self.part = project(factors.scopes, parts, factors.counts, starts[:-1])
 
     def best(self, expected: Floats) -> tuple[float, Share]:
@@ -79,6 +79,16 @@ class BlockMeanField:
     def __init__(self, factors: Factors, blocks: Sequence[Order]) -> None:
         self.factors = factors
         self.blocks = [_Block(factors, order) for order in blocks]
+        # Q at an entry is a product over the few blocks that its table touches. Each has a slot.
+        used, self._seats = np.zeros(len(factors.scopes), np.int64), []
+        for block in self.blocks:
+            sizes = factors.sizes[block.touches]
+            entries = ranges(factors.starts[:-1][block.touches], sizes)
+            self._seats.append(
+                ((np.repeat(used[block.touches], sizes), entries), block.part[entries])
+            )
+            used += block.touches
+        self._slots = used.max(initial=0)
 
     def at(self, assignment: Ints) -> Ascent:
         """All mass on one assignment."""
@@ -98,19 +108,20 @@ class BlockMeanField:
         turns = sorted(
             range(len(shares)), key=lambda k: first is None or not self.blocks[k].inside[first]
         )
-        bound = -math.inf
+        bound, slots = -math.inf, np.ones((self._slots, len(logs)))
+        for (seats, sources), share in zip(self._seats, shares, strict=True):
+            slots[seats] = share.marginal[sources]
         while True:
             before = bound
             for k in turns:
-                weights, entropy = np.ones(len(logs)), 0.0
-                for j, (block, share) in enumerate(zip(self.blocks, shares, strict=True)):
-                    if j != k:
-                        deadline.check()
-                        weights *= share.marginal[block.part]
-                        entropy += share.entropy
+                seats, sources = self._seats[k]
+                slots[seats] = 1
+                weights = slots.prod(0)
+                entropy = sum(share.entropy for j, share in enumerate(shares) if j != k)
                 log_z, shares[k] = self.blocks[k].best(weights * np.where(weights > 0, logs, 0))
                 if log_z == -math.inf:
                     return
+                slots[seats] = shares[k].marginal[sources]
                 yield Ascent(bound := log_z + entropy, tuple(shares))
             if bound < before + enough or len(turns) == 1:
                 return

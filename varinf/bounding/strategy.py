@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from varinf import deadline
-from varinf.arrays import run_max
+from varinf.arrays import run_max, run_sum
 from varinf.bounding.clamping import ClampTree
 from varinf.bounding.lower import LowerSearch
 from varinf.bounding.side import Best, Bound, Track, exactly, for_seconds, interleaved
@@ -31,8 +31,10 @@ _COMPILE_ENTRIES_PER_SECOND = 1e6
 def tighten(model: Model, max_cluster: int | None, best: Best) -> Track:
     """Bounds until the deadline, or until none is left to try. `best` is kept up by the caller."""
     factors, seconds = Factors.of(model), max(deadline.remaining(), 0)
-    crude = run_max(factors.logs, factors.sizes).sum() + np.log(factors.counts).sum()
-    yield Bound(Kind.UPPER, float(crude) + factors.rounding, "largest entries")
+    volume, sizes = np.log(factors.counts).sum(), factors.sizes
+    largest, mean = run_max(factors.logs, sizes).sum(), (run_sum(factors.logs, sizes) / sizes).sum()
+    yield Bound(Kind.UPPER, float(volume + largest) + factors.rounding, "largest entries")
+    yield Bound(Kind.LOWER, float(volume + mean) - factors.rounding, "uniform")
     if max_cluster is None:
         yield from _exact(factors, min(0.3, seconds / 5))
     room = Room.within(max_cluster, _BUCKET_ENTRIES_PER_SECOND * max(seconds, 1))
@@ -41,7 +43,7 @@ def tighten(model: Model, max_cluster: int | None, best: Best) -> Track:
     racing, climbing = upper.track(), lower.track()
     others = {climbing: 0.3}
     # On a large model one step of either search is long, so each first gets a bound undisturbed.
-    yield from for_seconds(climbing, seconds / 5, lambda: lower.best)
+    yield from for_seconds(climbing, seconds / 3, lambda: lower.best)
     yield from for_seconds(racing, seconds / 2, lambda: upper.raced)
     yield from for_seconds(interleaved({racing: 0.7} | others), seconds / 10)
     if max_cluster is None:
