@@ -154,7 +154,7 @@ def test_clamping_is_valid_at_any_depth_with_mixed_cardinalities(seed, zeros):
 
 
 def test_a_model_with_many_factors_starts_from_a_quick_order():
-    model = vi.examples.ising(3000, vi.examples.grid_edges(1000, 3), (-1, 1), (-1, 1))
+    model = vi.examples.ising(3300, vi.examples.grid_edges(1100, 3), (-1, 1), (-1, 1))
     factors = Factors.of(model)
     search = upper.UpperSearch(factors, upper.Room(2, 1e6), Survey.of(factors))
     first = next(search.track())

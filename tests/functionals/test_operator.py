@@ -40,7 +40,7 @@ def test_the_operator_against_einsum(x64, monkeypatch, dense_entries, model, gra
         ]
         return (
             sent,
-            operator.spread(links),
+            operator.absorb(LOG, 0 * clusters, links),
             operator.select(sepsets),
             operator.collect(SUM, 0 * sepsets, links),
         )
@@ -71,3 +71,14 @@ def test_compiled_sums_do_not_overwrite_their_input(x64, size):
         return jax.numpy.concatenate([tables.sum(beliefs), beliefs[::2]])
 
     np.testing.assert_allclose(twice(logs)[:64], 1)
+
+
+@pytest.mark.parametrize("family", [vi.Bethe, vi.FactoredEnergy])
+@pytest.mark.parametrize("seed", range(4))
+def test_numpy_and_jax_prune_alike(x64, family, seed):
+    model = random_model(seed, zeros=0.3, possible=seed > 0)
+    host, device = family(model), family(jax.tree.map(jax.numpy.asarray, model))
+    for ours, theirs in zip(
+        (*host.tables, host.constant), (*device.tables, device.constant), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs)

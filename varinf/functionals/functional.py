@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from varinf.arrays import Array, Ints, is_jax, namespace, scatter_add
 from varinf.errors import InputError
@@ -16,6 +15,7 @@ from varinf.functionals.domains import SUM, gather
 from varinf.functionals.layout import Layout, Placement
 from varinf.functionals.operator import Operator
 from varinf.functionals.precision import any_traced, precise
+from varinf.functionals.pruning import Incidence, incidence, live_entries
 from varinf.functionals.segments import STATIC
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.model import Model
@@ -228,46 +228,37 @@ def build(model: Model, layout: Layout, name: str) -> Functional:
     graph = layout.graph
     counts = Beliefs(np.ones(len(graph.clusters)), 1 - graph.degrees()[layout.sepset_order])
     values, operator = model.flat(), layout.operator
-    if is_jax(values) or values.min(initial=0) == -np.inf:
-        tables, constant, counts = _place_and_prune(operator, layout.factors, values, counts)
-    else:  # With nothing to prune, nothing needs compiling.
-        tables, constant = _place(operator, layout.factors, values)
+    if is_jax(values):
+        tables, constant, counts = _on_device(operator, layout.factors, values, counts)
+    else:
+        zeros = values.min(initial=0) == -np.inf
+        tables, constant = _place(
+            operator, layout.factors, values, incidence(layout) if zeros else None
+        )
     kind = Kind.EXACT if graph.is_forest else Kind.ESTIMATE
     return Functional(tables, counts, constant, layout.operator, False, kind, name, layout)
 
 
-def _place(operator: Operator, factors: Placement, values: Array) -> tuple[Beliefs, Array]:
-    split = operator.clusters.size
+def _place(
+    operator: Operator, factors: Placement, values: Array, maps: Operator | Incidence | None
+) -> tuple[Beliefs, Array]:
+    """θ on the regions, pruned through `maps` if it may have zeros; and the constant."""
+    split, xp = operator.clusters.size, namespace(values)
     flat = scatter_add(factors.targets, values[factors.sources], split + operator.sepsets.size + 1)
-    return Beliefs(flat[:split], flat[split:-1]), flat[-1]
+    tables = Beliefs(flat[:split], flat[split:-1])
+    if maps is None:
+        return tables, flat[-1]
+    *live, possible = live_entries(maps, *(table > -np.inf for table in tables))
+    # If Z = 0 the constant says so, and the tables are left harmless.
+    pruned = (
+        xp.where(possible, xp.where(m, t, -np.inf), 0) for t, m in zip(tables, live, strict=True)
+    )
+    return Beliefs(*pruned), xp.where(possible, flat[-1], -np.inf)[()]
 
 
 @precise
 @jax.jit
-def _place_and_prune(
+def _on_device(
     operator: Operator, factors: Placement, values: Array, counts: Beliefs
 ) -> tuple[Beliefs, Array, Beliefs]:
-    tables, constant = _place(operator, factors, values)
-    live = _arc_consistent(operator, Beliefs(*(table > -jnp.inf for table in tables)))
-    possible = jnp.asarray(True)
-    for segments, mask in zip(operator.regions, live, strict=True):
-        possible &= (segments.sum(mask.astype(jnp.float32)) > 0).all()
-    # If Z = 0 the constant says so, and the tables are left harmless.
-    tables = jax.tree.map(
-        lambda t, m: jnp.where(possible, jnp.where(m, t, -jnp.inf), 0), tables, live
-    )
-    return tables, jnp.where(possible, constant, -jnp.inf), counts
-
-
-def _arc_consistent(operator: Operator, live: Beliefs) -> Beliefs:
-    """Rule out sepset entries that some cluster cannot support, and the entries that need them."""
-
-    def prune(state: tuple[Beliefs, Array]) -> tuple[Beliefs, Array]:
-        live, _ = state
-        lost = operator.marginalize(live.clusters.astype(jnp.float32)) == 0
-        dead = operator.collect(SUM, (~live.sepsets).astype(jnp.float32), lost.astype(jnp.float32))
-        clusters = live.clusters & (operator.spread(operator.select(dead)) == 0)
-        return Beliefs(clusters, dead == 0), (clusters != live.clusters).any()
-
-    has_zero = ~(live.clusters.all() & live.sepsets.all())
-    return lax.while_loop(lambda state: state[1], prune, (live, has_zero))[0]
+    return *_place(operator, factors, values, operator), counts

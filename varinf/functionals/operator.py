@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from varinf.arrays import Array
-from varinf.functionals.domains import LOG, PLAIN, Domain, Monoid, gather
+from varinf.functionals.domains import PLAIN, Domain, Monoid, gather
 from varinf.functionals.segments import STATIC, Segments
 
 # Past this many terms a sum of plain products is faster as a matrix product.
@@ -131,10 +131,6 @@ class Operator:
             )
         ]
         return jnp.concatenate([*parts, self._absorb_rest(domain, clusters, links)])
-
-    def spread(self, links: Array) -> Array:
-        """The transpose of `marginalize`."""
-        return self.absorb(LOG, jnp.zeros(self.clusters.size, links.dtype), links)
 
     def send(self, domain: Domain, clusters: Array, links: Array) -> Array:
         """Each link's marginal of its cluster's table times those of the cluster's other links."""

@@ -11,19 +11,17 @@ damps the messages' move. It falls as the steps get short, which leaves plain Ne
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Floats, Ints, ranges
+from varinf.arrays import Array, Floats, Ints
 from varinf.callback import on_host
 from varinf.functionals.domains import LOG, SUM, finite_or_zero
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
-from varinf.functionals.layout import Layout
+from varinf.functionals.pruning import incidence
 from varinf.functionals.stationarity import incoming_of, largest, link_counts, scaled
-from varinf.graphs.scopes import project
 from varinf.solvers.base import Solver
 
 _MAX_UNKNOWNS = 40_000
@@ -42,18 +40,6 @@ def is_small(functional: Functional) -> bool:
         sides**2, graph.clusters.sizes(counts) * np.bincount(clusters, minlength=len(sides)) ** 2
     )
     return not functional.terms and 0 < sides.sum() <= _MAX_UNKNOWNS and work.sum() <= _MAX_JACOBIAN
-
-
-@lru_cache(maxsize=2)
-def _incidence(layout: Layout) -> tuple[Ints, Ints]:
-    """`marginalize` as pairs of a cluster entry and the link entry that it adds to."""
-    graph, counts = layout.graph, layout.structure.cardinalities
-    clusters, sepsets = graph.links.T
-    entries = ranges(layout.cluster_starts[clusters], graph.clusters.sizes(counts)[clusters])
-    slots = project(
-        graph.clusters.take(clusters), graph.sepsets.take(sepsets), counts, layout.link_starts
-    )
-    return entries.astype(np.int32), slots.astype(np.int32)
 
 
 class State(NamedTuple):
@@ -87,7 +73,8 @@ class SparseNewton(Solver):
     check_every: ClassVar[int] = 1
 
     def prepare(self, functional: Functional) -> tuple[Functional, Solver]:
-        return replace(functional, incidence=_incidence(functional.layout)), self
+        pairs = incidence(functional.layout)
+        return replace(functional, incidence=(pairs.entries, pairs.slots)), self
 
     def init(self, functional: Functional, start: Point) -> State:
         incoming = functional.operator.links.shifted(incoming_of(functional, start.multipliers))
@@ -170,7 +157,7 @@ def _system(functional: Functional, state: State) -> _System:
 def _newton_move(
     system: _System,
     shift: float,
-    incidence: tuple[Ints, Ints],
+    pairs: tuple[Ints, Ints],
     tables: tuple[Ints, Ints],
     copies: Ints,
 ) -> Floats:
@@ -190,7 +177,7 @@ def _newton_move(
         )
         return members @ (members.T @ sparse.diags_array(weights.astype(float)))
 
-    (entries, slots), links, sepsets = incidence, len(copies), len(system.live)
+    (entries, slots), links, sepsets = pairs, len(copies), len(system.live)
     shape, shift = (links, entries.max() + 1), float(shift)
     response = (
         matrix(system.conditionals, slots, entries, shape)
