@@ -217,3 +217,13 @@ def test_run_takes_the_users_model_files(varinf, tmp_path):
     assert status == 0 and result["summary"][0]["model"] == files[0].name
     table = vi.lab.load(result["folder"]).table
     assert table["log_z"][0] == pytest.approx(EXPECTED[files[0].name]["log_z"])
+
+
+def test_run_keeps_tiny_figures_in_json_and_draws_models_with_nothing_to_infer(varinf, tmp_path):
+    config = 'models = ["asia"]\nbatch = 2\nseeds = 2\nbounds = [{ seconds = 1 }]'
+    (tmp_path / "c.toml").write_text(config)
+    files = [CASES / "all_observed.uai", CASES / "all_observed.uai.evid"]
+    _, result, _ = varinf("run", tmp_path / "c.toml", "--out", tmp_path, "--model", *files)
+    solved, lower, _ = result["summary"]
+    assert solved["converged"] == 2 and lower["converged"] is None
+    assert 0 < lower["log_z_error"] < 1e-11

@@ -86,10 +86,13 @@ def test_the_report_needs_no_other_file(plain):
 def test_a_killed_run_resumes_to_the_same_table(plain, tmp_path):
     command = ["run", str(save(tmp_path, CONFIG)), "--out", str(tmp_path)]
     with subprocess.Popen(
-        [sys.executable, "-m", "varinf", *command], start_new_session=True
+        [sys.executable, "-m", "varinf", *command], stdout=subprocess.PIPE
     ) as job:
         wait_for_runs(tmp_path, 5)
-        os.killpg(job.pid, signal.SIGKILL)
+        job.kill()
+        job.communicate(
+            timeout=300
+        )  # Returns once the worker, which shares the pipe, has gone too.
     saved = {path: path.read_bytes() for path in wait_for_runs(tmp_path, 5)}
     assert len(saved) < 40
     resumed = vi.lab.run(tmp_path / "study.toml", tmp_path, report=False)

@@ -1,6 +1,5 @@
 """What each command does, other than `exact`."""
 
-import json
 import math
 import os
 from argparse import Namespace
@@ -193,7 +192,7 @@ def run(options: Namespace) -> Report:
     return Report(
         lambda: {
             "folder": folder,
-            "summary": json.loads(results.summary().to_json(orient="records")),
+            "summary": results.summary().to_dict("records"),
         },
         lambda: f"{results}\n\nreport.html, table.csv and traces.csv are in {printable(folder)}",
         None if results.table["log_z"].notna().any() else "every run failed; the report says why",

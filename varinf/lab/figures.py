@@ -197,7 +197,9 @@ def _cost(frame: pd.DataFrame, families: pd.Series) -> Picture:
         for axes, y in zip(grid[row], shown, strict=True):
             errors = np.maximum(medians[y], _FLOOR)
             if np.isfinite(errors).any():
-                (handles[name],) = axes.plot(medians["seconds"], errors, **style(number, True))
+                (handles[name],) = axes.plot(
+                    medians["seconds"].clip(1e-6), errors, **style(number, True)
+                )
                 axes.set(xscale="log", yscale="log")
             axes.set(xlabel="seconds", ylabel=_LABELS[y])
     caption = (

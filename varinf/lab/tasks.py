@@ -50,7 +50,7 @@ def bound(instance: Instance, entry: Entry) -> list[Record]:
         own = {"status": "bounded", "kind": kind, "log_z": log_z, "seconds": found.seconds}
         own["message"] = getattr(found, f"{kind}_method")
         own["trace"] = _thinned({"seconds": trace[:, 0], "log_z": trace[:, column]})
-        records.append(own | judge(log_z, None, instance.truth)._asdict())
+        records.append(own | {"log_z_error": judge(log_z, None, instance.truth).log_z_error})
     return records
 
 

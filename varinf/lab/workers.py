@@ -1,5 +1,8 @@
 """Where tasks run: in a process of their own, so that a crash ends one task alone, or on Dask."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -44,7 +47,9 @@ class _Local:
         from loky import BrokenProcessPool, ProcessPoolExecutor
 
         for key, job in tasks:
-            self._pool = self._pool or ProcessPoolExecutor(1, timeout=30, env=_KEEP_WORKER)
+            self._pool = self._pool or ProcessPoolExecutor(
+                1, initializer=_end_with_parent, env=_KEEP_WORKER
+            )
             future = self._pool.submit(job)
             if isinstance(error := future.exception(), BrokenProcessPool):
                 self.close()
@@ -57,6 +62,18 @@ class _Local:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
         self._pool = None
+
+
+def _end_with_parent() -> None:
+    """Leave no worker behind if its parent is killed."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(client: Any, tasks: Iterator[Task]) -> Iterator[tuple[Any, Any]]:
