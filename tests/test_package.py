@@ -41,12 +41,11 @@ def test_imports_follow_the_layers():
     for path in SOURCES:
         own = path.relative_to(ROOT / "varinf").with_suffix("").parts[0]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if (
-                isinstance(node, ast.ImportFrom)
-                and node.module.startswith("varinf.")
-                and own in rank
-            ):
-                assert rank[node.module.split(".")[1]] <= rank[own], f"{path} imports {node.module}"
+            if own != "__init__" and isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for package, *rest in (f"{prefix}{alias.name}".split(".") for alias in node.names):
+                    if package == "varinf":  # The top level reaches everything up to `lab`.
+                        assert rank[rest[0] if rest else "lab"] <= rank[own], f"{path}: {rest}"
 
 
 def test_exact_inference_does_not_load_jax_yet_models_become_pytrees():

@@ -6,7 +6,7 @@ from oracle import Enumeration, random_model
 
 import varinf as vi
 from varinf.bounding.differentiable import MiniBucketBound
-from varinf.bounding.messages import bethe_track, certificate
+from varinf.bounding.messages import bethe_track, certificate, reweighted_track
 from varinf.bounding.strategy import is_attractive
 from varinf.elimination.factors import Factors
 
@@ -60,3 +60,11 @@ def test_gradient_solvers_tighten_it_validly(optimizer):
     model = vi.examples.ising_grid(3, (-2, 2), (-1, 1))
     found = MiniBucketBound(model, 2).tighten(vi.Gradient(optimizer), steps=60)
     assert Enumeration(model).log_z <= found.trace.min() == found.upper < found.trace[0] - 0.1
+
+
+def test_the_reweighted_track_falls_to_the_trw_value_through_valid_steps():
+    model = vi.examples.spin_glass(3, 2.0)
+    values = [bound.value for bound in reweighted_track(Factors.of(model))]
+    optimum = vi.solve(vi.TreeReweighted(model)).log_z
+    assert min(values) >= optimum - 1e-9 > Enumeration(model).log_z
+    assert values[-1] == pytest.approx(optimum, abs=1e-6)

@@ -214,7 +214,7 @@ def test_run_takes_the_users_model_files(varinf, tmp_path):
     (config := tmp_path / "c.toml").write_text('models = ["asia"]\nfunctionals = ["clique-tree"]')
     files = [CASES / "evidence_pairs.uai", CASES / "evidence_pairs.uai.evid"]
     status, result, _ = varinf("run", config, "--out", tmp_path, "--model", *files)
-    assert status == 0 and result["summary"][0]["model"] == files[0].name
+    assert status == 0 and files[0].name in result["summary"][0]["model"]
     table = vi.lab.load(result["folder"]).table
     assert table["log_z"][0] == pytest.approx(EXPECTED[files[0].name]["log_z"])
 

@@ -82,3 +82,12 @@ def test_numpy_and_jax_prune_alike(x64, family, seed):
         (*host.tables, host.constant), (*device.tables, device.constant), strict=True
     ):
         np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize("states", [9, 16, 17])
+def test_wide_tables_on_each_side_of_the_unrolling_limits(states):
+    model = vi.examples.random_tree(40, states)
+    run = vi.solve(vi.Bethe(model), vi.FixedPoint())
+    assert run.converged
+    np.testing.assert_allclose(run.marginals.flat, vi.exact(model).marginals.flat, atol=1e-8)

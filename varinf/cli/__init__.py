@@ -18,9 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        report = getattr(queries if options.command == "exact" else commands, options.command)(
-            options
-        )
+        module = queries if options.command == "exact" else commands
+        report = getattr(module, options.command)(options)
         print(report.as_json() if options.json else report.text(), flush=True)
     except (InputError, ImpossibleError) as error:
         print(f"varinf: {printable(error)}", file=sys.stderr)

@@ -183,8 +183,13 @@ def run(options: Namespace) -> Report:
     if options.models:
         if max(map(len, options.models)) > 2:
             raise InputError("--model takes a model and at most one evidence file; repeat it")
-        keys, paths = ("file", "evidence"), (map(os.path.abspath, own) for own in options.models)
-        changes["models"] = [dict(zip(keys, own, strict=False)) for own in paths]
+        changes["models"] = [
+            dict(
+                zip(("file", "evidence"), map(os.path.abspath, own), strict=False),
+                label=" ".join(own),
+            )
+            for own in options.models
+        ]
     results = vi.lab.run(
         options.config, options.out, scheduler=options.scheduler, progress=True, **changes
     )

@@ -51,9 +51,8 @@ def _effective_resistances(edges: Ints) -> Floats | None:
     if n * float(band := max((high - low).max(), 32)) ** 2 > _MAX_BAND_WORK / 4 or n * band > 1e8:
         return None
     joined, degrees = joined[order][:, order], joined.sum(1)[order]
-    degrees[np.unique(csgraph.connected_components(joined)[1], return_index=True)[1]] += (
-        1  # Ground.
-    )
+    grounded = np.unique(csgraph.connected_components(joined)[1], return_index=True)[1]
+    degrees[grounded] += 1
     laplacian = (diags_array(degrees) - joined).tocsr()
     blocks = [slice(start, start + band) for start in range(0, n, band)]
     inverses, carried = [], 0.0

@@ -44,6 +44,7 @@ class Entry:
     Attributes:
         varied: those arguments that differ between the variants of one entry of the config.
         source: a digest of the model or the user's code behind `make`.
+        spelling: its name and arguments as text, which with `source` decides equality.
     """
 
     label: str = field(compare=False)
@@ -137,9 +138,8 @@ def _makers(
         "solvers": SOLVERS,
     }[section]
     if not isinstance(use := table.pop("use", None), str) or (use not in known and ":" not in use):
-        choices = f"{', '.join(known)}, or module:function" + "; or give `file`" * (
-            section == "models"
-        )
+        choices = f"{', '.join(known)}, or module:function"
+        choices += "; or give `file`" if section == "models" else ""
         raise place.at("use").error(f"expected one of {choices}; found {use!r}")
     if use in known:
         yield use, known[use], ""
@@ -166,13 +166,19 @@ def _files(
         if not isinstance(value, kind):
             raise place.at(key).error("expected a table" if kind is dict else "expected a path")
     matches = [] if (place.folder / pattern).exists() else glob.glob(pattern, root_dir=place.folder)
-    for path in (place.folder / name for name in sorted(matches) or [pattern]):
+    for name in sorted(matches) or [pattern]:
         try:
-            model = vi.read(path, evidence and place.folder / evidence).observe(observe)
+            model = vi.read(place.folder / name, evidence and place.folder / evidence).observe(
+                observe
+            )
         except InputError as error:
             raise place.at("file").error(str(error)) from None
         digest = hashlib.sha256(model.structure.digest + model.host_flat().tobytes())
-        yield path.name, partial(_held, model), digest.hexdigest()
+        yield (
+            name if len(matches) > 1 else Path(name).name,
+            partial(_held, model),
+            digest.hexdigest(),
+        )
 
 
 def _held(model: Model) -> Model:

@@ -62,25 +62,17 @@ class Session:
         `patience` steps bring no improvement. If `unless` holds, take no step."""
         prepared, solver = solver.prepare(frozen(self.functional))
         steps = solver.default_steps if self.max_steps is None else self.max_steps - self.steps
-        xp = (
-            namespace(steps, unless, self.tol)
-            if any(map(is_traced, (steps, unless, self.tol)))
-            else None
-        )
-        if xp is None:
+        most = most or _NEVER
+        tol: Array
+        if any(map(is_traced, (steps, unless, self.tol))):
             steps, tol = (
-                0 if unless else min(int(steps), most or _NEVER),
-                max(float(self.tol), enough),
+                jnp.where(unless, 0, jnp.minimum(steps, most)),
+                jnp.maximum(self.tol, enough),
             )
         else:
-            steps, tol = (
-                xp.where(unless, 0, xp.minimum(steps, most or _NEVER)),
-                xp.maximum(self.tol, enough),
-            )
-        limits, bare = (
-            Limits(tol, steps, int(self.check_every or solver.check_every), patience),
-            jax.device_put(prepared.bare()),
-        )
+            steps, tol = 0 if unless else min(int(steps), most), max(float(self.tol), enough)
+        limits = Limits(tol, steps, int(self.check_every or solver.check_every), patience)
+        bare = jax.device_put(prepared.bare())
         with progress_bar(self.progress, f"{self.functional.name}, {solver.name}") as tick:
             run, trace = iterate(bare, solver, frozen(start), limits, self.record, tick)
         outcome, work = _finish(solver, bare, run, self.tol)
@@ -125,6 +117,5 @@ def _finish(solver: Solver, functional: Functional, run: Run, tol: Array) -> tup
     else:  # J is then Σ_r ⟨b_r, ∂J/∂b_r⟩ + c_r, which the normalisation multipliers have summed.
         sums = zip(point.multipliers[1:], functional.counts, strict=True)
         log_z = functional.constant + sum(jnp.sum(price + count) for price, count in sums)
-    return Outcome(log_z, run.residual, status_code(functional, run, tol), point), solver.work(
-        run.state, run.steps
-    )
+    outcome = Outcome(log_z, run.residual, status_code(functional, run, tol), point)
+    return outcome, solver.work(run.state, run.steps)
