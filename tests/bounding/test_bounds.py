@@ -92,9 +92,11 @@ def test_ranges_close_where_exact_inference_is_in_reach():
 
 def test_clamping_closes_what_mini_buckets_cannot():
     model = vi.examples.ising(7, vi.examples.complete_edges(7), (-2, 2), (-1, 1))
-    interval = vi.bounds(model, max_cluster=3, seconds=4)
-    assert_valid(interval, Enumeration(model).log_z)
-    assert interval.upper - interval.lower < 0.01 and interval.upper_method == "clamp and sum"
+    factors, log_z = Factors.of(model), Enumeration(model).log_z
+    search = upper.UpperSearch(factors, upper.Room(3, 1e6), Survey.of(factors))
+    list(search.track(1))
+    *_, below, above = ClampTree(search).upper_track(10)
+    assert log_z - 1e-9 < below.value <= log_z <= above.value < log_z + 1e-9 < search.best.bound
 
 
 def test_no_table_passes_the_cap(monkeypatch):

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import shutil
@@ -16,11 +17,13 @@ from oracle import DATA, Enumeration
 
 import varinf as vi
 from varinf.cli import main
+from varinf.lab import tasks
+from varinf.lab.comparison import Truth
 from varinf.lab.config import read_config
 
 TIMINGS = ["seconds", "compile_seconds"]
 CONFIG = """
-seeds = 10
+seeds = 30
 start = "random"
 functionals = ["bethe"]
 
@@ -60,10 +63,10 @@ def plain(tmp_path_factory):
 
 def test_the_table_holds_what_solve_and_enumeration_give(plain):
     table = pd.read_csv(plain.folder / "table.csv")
-    assert len(table) == 40 and plain.manifest["format"] == 1
+    assert len(table) == 120 and plain.manifest["format"] == 1
     assert plain.manifest["versions"][0]["numpy"] == np.__version__
-    assert table.groupby("solver.max_steps")["converged"].sum().tolist() == [0, 20]
-    for row in table.iloc[::7].to_dict("records"):
+    assert table.groupby("solver.max_steps")["converged"].sum().tolist() == [0, 60]
+    for row in table.iloc[::17].to_dict("records"):
         model = vi.examples.spin_glass(3, row["model.coupling"], seed=row["seed"])
         limit = row["solver.max_steps"]
         run = vi.solve(vi.Bethe(model), vi.FixedPoint(), start=row["seed"], max_steps=limit)
@@ -71,7 +74,15 @@ def test_the_table_holds_what_solve_and_enumeration_give(plain):
         assert [row["log_z"], row["work"], row["log_z_error"]] == pytest.approx(expected)
     last = pd.read_csv(plain.folder / "traces.csv").groupby("run").last()
     assert last["residual"].tolist() == table["residual"].tolist()
-    assert (table["compile_seconds"] > 0.3).sum() <= 2  # Like shapes compile once.
+
+
+def test_like_shaped_runs_compile_once(tmp_path, compilations):
+    experiment = read_config(save(tmp_path, CONFIG), {"solvers": ["lbfgs"], "max_steps": 5})
+    methods = (*experiment.functionals, *experiment.solvers, experiment.settings)
+    for seed, entry in enumerate(experiment.models):
+        compilations.clear()
+        (record,) = tasks.solve([tasks.Instance(entry, seed, Truth())], *copy.deepcopy(methods))
+        assert record["steps"] == 5 and bool(compilations) == (seed == 0)
 
 
 def test_the_report_needs_no_other_file(plain):
@@ -94,7 +105,7 @@ def test_a_killed_run_resumes_to_the_same_table(plain, tmp_path):
             timeout=300
         )  # Returns once the worker, which shares the pipe, has gone too.
     saved = {path: path.read_bytes() for path in wait_for_runs(tmp_path, 5)}
-    assert len(saved) < 40
+    assert len(saved) < 120
     resumed = vi.lab.run(tmp_path / "study.toml", tmp_path, report=False)
     assert all(path.read_bytes() == content for path, content in saved.items())
     pd.testing.assert_frame_equal(untimed(resumed.folder), untimed(plain.folder), check_exact=True)
@@ -117,7 +128,7 @@ def test_dask_gives_the_same_table_though_a_worker_is_killed(plain, tmp_path):
         address = cluster.scheduler_address
         results = vi.lab.run(save(tmp_path, CONFIG), tmp_path, scheduler=address, report=False)
         killer.join()
-    assert seen[0] < 40
+    assert seen[0] < 120
     pd.testing.assert_frame_equal(untimed(results.folder), untimed(plain.folder), check_exact=True)
 
 
@@ -186,14 +197,14 @@ def test_failures_are_counted_and_names_stay_text(tmp_path):
     ("old", "new", "named"),
     [
         ("seeds =", "Seeds =", "Seeds"),
-        ("seeds = 10", 'seeds = "ten"', "seeds"),
-        ("seeds = 10", "seeds = [1, 1]", "seeds"),
-        ("seeds = 10", "seeds = 2000000000", "seeds"),
-        ("seeds = 10", "seeds = 90000", "limit"),
-        ("seeds = 10", "format = 2", "format"),
-        ("seeds = 10", "seeds = ", "line 2"),
-        ("seeds = 10", "tol = 1979-05-27", "tol"),
-        ("seeds = 10", "bounds = [{ max_cluster = 0 }]", "bounds[0].max_cluster"),
+        ("seeds = 30", 'seeds = "ten"', "seeds"),
+        ("seeds = 30", "seeds = [1, 1]", "seeds"),
+        ("seeds = 30", "seeds = 2000000000", "seeds"),
+        ("seeds = 30", "seeds = 90000", "limit"),
+        ("seeds = 30", "format = 2", "format"),
+        ("seeds = 30", "seeds = ", "line 2"),
+        ("seeds = 30", "tol = 1979-05-27", "tol"),
+        ("seeds = 30", "bounds = [{ max_cluster = 0 }]", "bounds[0].max_cluster"),
         ('["bethe"]', '["beth"]', "functionals[0].use"),
         ('["bethe"]', '["bethe", "bethe"]', "functionals[1]"),
         ('["bethe"]', '["nowhere:thing"]', "functionals[0].use"),

@@ -128,7 +128,7 @@ class UpperSearch:
             for value in islice(descent, max(rung - descent.evaluations, 1)):
                 if self.best is None or value < self.best.bound or descent.function.exact:
                     self.best, self.order = descent, order
-                yield Bound(Kind.UPPER, value, METHOD)
+                yield Bound(Kind.UPPER, value, "exact" if descent.function.exact else METHOD)
             if self.best is descent and descent.bound > -math.inf:
                 self.survey = Survey.of(self.factors, descent.beliefs)
             (records := self._records[rung]).append(descent.bound)

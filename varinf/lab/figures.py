@@ -87,6 +87,9 @@ def _picture(figure: Any, frame: pd.DataFrame, handles: dict[str, Any], caption:
             low, high = axes.get_xlim()
             axes.set_xlim(low, max(high, 20 * low))
             axes.tick_params("x", which="minor", labelbottom=False)
+        low, high = axes.get_ylim()
+        if axes.get_yscale() == "log" and high < 2 * low:  # Equal errors are to look equal.
+            axes.set_ylim(low / 2, 2 * high)
     cut = frame["model"].nunique() > _MOST_PANELS
     return Picture(figure, caption + f" Only the first {_MOST_PANELS} models are drawn." * cut)
 
