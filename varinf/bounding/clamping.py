@@ -20,7 +20,6 @@ from varinf.bounding.side import Bound, Track
 from varinf.bounding.survey import Survey
 from varinf.bounding.upper import UpperSearch
 from varinf.bounding.weighted import WeightedMiniBuckets
-from varinf.elimination.factors import Factors
 from varinf.results import Kind
 
 METHOD = "clamp and sum"
@@ -141,9 +140,11 @@ class ClampTree:
             descent = yield from self._new_level(node, descent)
         node.upper = min(node.upper, descent.bound)
         if descent.function.exact or depth == len(self.factors.free):
-            whole = Factors.clamped(self.factors, self._given(node))
-            exact = descent.bound - 2 * descent.function.factors.rounding
-            node.lower = exact if descent.function.exact else whole.logs.sum() - whole.rounding
+            if descent.function.exact:
+                node.lower = descent.bound - 2 * descent.function.factors.rounding
+            else:
+                whole = self.factors.clamped(self._given(node))
+                node.lower = whole.logs.sum() - whole.rounding
             node.upper = min(node.upper, node.lower + 2 * self.factors.rounding)
         elif node.upper > self._root.upper - _NEGLIGIBLE:
             self._levels[depth].start = descent.where

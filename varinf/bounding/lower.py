@@ -67,7 +67,8 @@ class LowerSearch:
         structured = any(block.engine.order.width for block in field.blocks)
         method, ascent = "structured mean field" if structured else "mean field", field.at(start)
         yield Bound(Kind.LOWER, ascent.bound - self.factors.rounding, "one assignment")
-        for ascent in field.ascend(field.at(start), _ENOUGH):
+        steps = field.ascend(ascent, _ENOUGH)
+        for ascent in steps:
             yield Bound(Kind.LOWER, ascent.bound - self.factors.rounding, method)
         if self.best is None or ascent.bound > self.best[1].bound:
             self.best = (field, ascent)

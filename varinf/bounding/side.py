@@ -21,10 +21,10 @@ Track: TypeAlias = Iterator[Bound | None]
 """Yields after each small piece of work, with None if it has nothing new."""
 
 
-def exactly(log_z: float, rounding: float, method: str) -> Track:
+def exactly(log_z: float, rounding: float) -> Track:
     """A value that is right but for rounding, as both bounds."""
-    yield Bound(Kind.LOWER, log_z - rounding, method)
-    yield Bound(Kind.UPPER, log_z + rounding, method)
+    yield Bound(Kind.LOWER, log_z - rounding, "exact")
+    yield Bound(Kind.UPPER, log_z + rounding, "exact")
 
 
 class Best:

@@ -74,7 +74,7 @@ def _exact(factors: Factors, seconds: float) -> Track:
     with deadline.at_most(seconds), suppress(TooLargeError):
         log_z = float(exact(factors.model, max_seconds=seconds).log_z) if near else None
     if log_z is not None:
-        yield from exactly(log_z, factors.rounding, "exact")
+        yield from exactly(log_z, factors.rounding)
 
 
 def _messages(name: str, factors: Factors) -> Track:

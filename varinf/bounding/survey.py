@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, ranges, run_max, run_sum
+from varinf.arrays import Floats, Ints, finite_or_zero, log, run_max, run_sum
 from varinf.elimination.factors import Factors
-from varinf.graphs.scopes import Scopes, project
+from varinf.graphs.scopes import seats
 
 
 class Survey(NamedTuple):
@@ -35,14 +35,10 @@ class Survey(NamedTuple):
             top = finite_or_zero(run_max(factors.logs, sizes))
             beliefs = np.exp(factors.logs - np.repeat(top, sizes))
         beliefs = _normalized(beliefs, sizes)
-        owners, seats = scopes.owners, counts[scopes.members]
-        seat = project(
-            scopes.take(owners), Scopes.singles(scopes.members), counts, offsets(seats)[:-1]
-        )
-        local = np.bincount(seat, beliefs[ranges(factors.starts[owners], sizes[owners])])
-        states = ranges(offsets(counts)[scopes.members], seats)
+        entry, seat, states = seats(scopes, counts)
+        local = np.bincount(seat, beliefs[entry])
         marginals = _normalized(np.bincount(states, local, counts.sum()), counts)
-        apart = np.bincount(owners, _entropies(local, seats), len(scopes))
+        apart = np.bincount(scopes.owners, _entropies(local, counts[scopes.members]), len(scopes))
         shared = np.maximum(apart - _entropies(beliefs, sizes), 0)
         strengths = np.sqrt(-np.expm1(-2 * shared / np.maximum(scopes.arities - 1, 1)))
         return cls(marginals, _entropies(marginals, counts), strengths, counts)

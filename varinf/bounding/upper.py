@@ -74,7 +74,7 @@ class UpperSearch:
             if self.exact:
                 assert self.best is not None
                 rounding = self.factors.rounding
-                yield from exactly(self.best.bound - rounding, rounding, "exact")
+                yield from exactly(self.best.bound - rounding, rounding)
                 return
 
     def polish(self) -> Track:

@@ -12,7 +12,7 @@ from varinf.elimination.support import SupportSearch, finish
 from varinf.errors import ImpossibleError, InputError
 from varinf.functionals import Beliefs, Functional, constraints
 from varinf.functionals.precision import compiled
-from varinf.functionals.stationarity import Update, largest
+from varinf.functionals.stationarity import Update, largest, point_of
 from varinf.graphs import ClusterGraph
 from varinf.model import Model
 
@@ -26,11 +26,7 @@ def calibration_error(functional: Functional, beliefs: Beliefs) -> Array:
 @compiled
 def beliefs_from_messages(functional: Functional, messages: Array) -> Beliefs:
     """β_i ∝ ψ_i Π δ and μ_ij ∝ δ_ij δ_ji, for log messages out of the clusters."""
-    update, operator = Update.of(functional), functional.operator
-    return Beliefs(
-        operator.clusters.softmax(update.clusters(update.incoming(messages))),
-        operator.sepsets.softmax(update.sepsets(messages)),
-    )
+    return point_of(functional, Update.of(functional).incoming(messages), messages).beliefs
 
 
 class Invariant(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Floats, Ints
+from varinf.arrays import Array, Floats, Ints, log
 from varinf.errors import InputError, TooLargeError
 from varinf.functionals import Beliefs, Functional, Point
 from varinf.functionals.precision import precise
@@ -67,8 +67,7 @@ def loop_series(functional: Functional, at: Solution) -> LoopSeries:
     for mean, spin, degree in zip(means, spins, degrees.T, strict=True):
         terms = terms * (spin ** degree[:, None] @ mean)
     order = 1 + np.argsort(-np.abs(terms[1:]), kind="stable")
-    with np.errstate(divide="ignore"):
-        return LoopSeries(float(at.log_z + np.log(max(terms.sum(), 0))), terms[order], loops[order])
+    return LoopSeries(float(at.log_z + log(max(terms.sum(), 0))), terms[order], loops[order])
 
 
 def covariances(functional: Functional, at: Solution, variable: Name) -> Marginals:

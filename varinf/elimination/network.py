@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from varinf.arrays import Array, Bools, Floats, Ints, offsets, ranges, run_sum, scatter_add
-from varinf.graphs.scopes import Scopes, kept_entries, project
+from varinf.graphs.scopes import Scopes, kept_entries, project, seats
 from varinf.graphs.structure import Structure
 
 # Pruning only saves time, so a long chain of implications is not followed to its end.
@@ -24,12 +24,7 @@ def possible_states(structure: Structure, values: Floats) -> Bools:
         return kept
     has_zero = run_sum(zero, sizes) > 0
     scopes, live = structure.scopes.take(has_zero), ~zero[np.repeat(has_zero, sizes)]
-    # A seat is one state of one member of one scope; it needs a live entry that takes it.
-    owners, seats = scopes.owners, counts[scopes.members]
-    sizes = sizes[has_zero]
-    entry = ranges(offsets(sizes)[owners], sizes[owners])
-    seat = project(scopes.take(owners), Scopes.singles(scopes.members), counts, offsets(seats)[:-1])
-    state = ranges(offsets(counts)[scopes.members], seats)
+    entry, seat, state = seats(scopes, counts)  # Each seat needs a live entry that takes it.
     for _ in range(_PRUNING_ROUNDS):
         entry, seat = entry[stays := live[entry]], seat[stays]
         live[entry[~kept[state][seat]]] = False

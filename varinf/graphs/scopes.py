@@ -155,6 +155,26 @@ def project(wholes: Scopes, parts: Scopes, cardinalities: Ints, starts: Ints) ->
     return _walk(wholes, cardinalities, strides, starts)
 
 
+def seats(scopes: Scopes, cardinalities: Ints) -> tuple[Ints, Ints, Ints]:
+    """A seat is one state of one member of one scope.
+
+    Returns:
+        Pairs of an entry of the flat tables and a seat that it takes, as two arrays; and each
+        seat's place among the states of all variables.
+    """
+    owners, sizes, counts = (
+        scopes.owners,
+        scopes.sizes(cardinalities),
+        cardinalities[scopes.members],
+    )
+    members = Scopes.singles(scopes.members)
+    return (
+        ranges(offsets(sizes)[owners], sizes[owners]),
+        project(scopes.take(owners), members, cardinalities, offsets(counts)[:-1]),
+        ranges(offsets(cardinalities)[scopes.members], counts),
+    )
+
+
 def kept_entries(scopes: Scopes, cardinalities: Ints, kept: Bools) -> Ints:
     """The entries of the flat tables that remain when only the `kept` states do.
 

@@ -64,12 +64,12 @@ def _methods(results: "Results", *without: str) -> pd.Series:
     return results.names(*parts or ["solver"], without=without)
 
 
-def _series(frame: pd.DataFrame, by: str = "method") -> Iterator[tuple[int, str, int, str, Any]]:
-    """Each model's row of panels and name; and for each method, its number, name and runs."""
+def _series(frame: pd.DataFrame, by: str = "method") -> Iterator[tuple[int, int, str, Any]]:
+    """Each model's row of panels; and for each method, its number, name and runs."""
     numbers = {name: index for index, name in enumerate(frame[by].unique())}
     for row, model in enumerate(frame["model"].unique()[:_MOST_PANELS]):
         for name, runs in frame[frame["model"] == model].groupby(by, sort=False):
-            yield row, model, numbers[name], name, runs
+            yield row, numbers[name], name, runs
 
 
 def _grid(frame: pd.DataFrame, columns: int, **sharing: Any) -> tuple[Any, Any]:
@@ -108,7 +108,7 @@ def _band(axes: Any, x: Floats, samples: list[Floats], look: dict[str, Any]) -> 
 def _convergence(frame: pd.DataFrame, traces: pd.DataFrame) -> Picture:
     (figure, grid), handles = _grid(frame, 2, sharey=True), {}
     histories = dict(list(traces.groupby("run")))
-    for row, _, number, name, runs in _series(frame):
+    for row, number, name, runs in _series(frame):
         own = [histories[run] for run in runs["run"] if run in histories]
         for axes, cost in zip(grid[row], ("work", "seconds"), strict=True):
             costs = [history[cost].to_numpy(float) for history in own]
@@ -136,7 +136,7 @@ def _wilson(share: Any, count: Any) -> tuple[Any, Any]:
 
 def _shares(frame: pd.DataFrame) -> Picture:
     figure, grid = _grid(frame, 1, height=0.9 + 0.25 * frame["method"].nunique())
-    for row, _, number, name, runs in _series(frame):
+    for row, number, name, runs in _series(frame):
         axes, share = grid[row, 0], runs["converged"].mean()
         axes.barh(literal(name), share, color=style(number)["color"], alpha=0.7)
         axes.plot(_wilson(share, len(runs)), [literal(name)] * 2, color="black", linewidth=1)
@@ -158,7 +158,7 @@ def _profiles(frame: pd.DataFrame) -> Picture:
             "min"
         )
         end = 2 * np.nanmax([1, *frame["ratio"]])
-        for row, _, number, name, runs in _series(frame, "solver"):
+        for row, number, name, runs in _series(frame, "solver"):
             ratios, axes = np.sort(runs["ratio"].dropna()), grid[row, column]
             shares = np.append(np.arange(len(ratios) + 1), len(ratios)) / len(runs)
             (handles[name],) = axes.step([1, *ratios, end], shares, where="post", **style(number))
@@ -172,7 +172,7 @@ def _against(frame: pd.DataFrame, column: str) -> Picture:
     shown = [y for y in ("log_z_error", "marginal_error") if frame[y].notna().any()]
     shown += ["converged"] * bool((frame["converged"] == 0).any() or not shown)
     (figure, grid), handles = _grid(frame, len(shown)), {}
-    for row, _, number, name, runs in _series(frame):
+    for row, number, name, runs in _series(frame):
         groups, look = runs.groupby(column), style(number, marked=True)
         x = np.array(list(groups.groups), float)
         for axes, y in zip(grid[row], shown, strict=False):
@@ -195,7 +195,7 @@ def _cost(frame: pd.DataFrame, families: pd.Series) -> Picture:
     shown = [y for y in ("log_z_error", "marginal_error") if frame[y].notna().any()]
     frame = frame.assign(family=families)
     (figure, grid), handles = _grid(frame, len(shown)), {}
-    for row, _, number, name, runs in _series(frame, "family"):
+    for row, number, name, runs in _series(frame, "family"):
         medians = runs.groupby("method", sort=False)[["seconds", *shown]].median()
         for axes, y in zip(grid[row], shown, strict=True):
             errors = np.maximum(medians[y], _FLOOR)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from varinf.lab.canvas import Picture, legend, panels, style
+from varinf.solvers.loop import filled
 
 if TYPE_CHECKING:
     from varinf.lab.comparison import Comparison
@@ -18,11 +19,11 @@ def plot_comparison(comparison: "Comparison") -> Picture:
     figure, grid = panels(1, 2 if exact is None else 3, 3.8, sharex=True)
     values, *errors, residuals = grid[0]
     for index, (name, run) in enumerate(comparison.runs.items()):
-        used = np.asarray(run.trace.steps) >= 0
-        work, residual = np.maximum(run.trace.work[used], 1), run.trace.residual[used]
+        trace = filled(run.trace)
+        work, residual = np.maximum(trace.work, 1), trace.residual
         (line,) = residuals.plot(work, np.maximum(residual, 1e-16), **style(index))
         handles[f"{name} ({run.status})"] = line
-        log_z = np.array([run.log_z]) if run.trace.log_z is None else run.trace.log_z[used]
+        log_z = np.array([run.log_z]) if trace.log_z is None else trace.log_z
         look = style(index, marked=True) | {"markevery": [len(log_z) - 1]}
         values.plot(work[-len(log_z) :], log_z, **look)
         for axes in errors:

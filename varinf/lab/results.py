@@ -69,7 +69,8 @@ class Results:
             own = (c for c in varied[part] if c not in without and pd.notna(row[c]))
             return " ".join([row[part], *(f"{c.split('.', 1)[1]}={_text(row[c])}" for c in own)])
 
-        rows, varied = self.table.to_dict("records"), {part: self.varied(part) for part in parts}
+        rows = self.table[[*parts, *self.varied(*parts)]].to_dict("records")
+        varied = {part: self.varied(part) for part in parts}
         return pd.Series(
             [", ".join(name(row, part) for part in parts) for row in rows], dtype="str"
         )
