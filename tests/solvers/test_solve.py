@@ -137,7 +137,7 @@ def test_the_obvious_formulation_fails():
 
 
 def test_gradient_passes_no_messages(monkeypatch):
-    from varinf.functionals.operator import Operator
+    from varinf.operator.operator import Operator
 
     functional = vi.Bethe(vi.examples.misconception())
     start = vi.functionals.Point(

@@ -12,7 +12,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from varinf.arrays import Floats
+from varinf._base.arrays import Floats
 from varinf.bounding.descent import Descent
 from varinf.bounding.lower import LowerSearch
 from varinf.bounding.mean_field import Ascent
@@ -20,7 +20,7 @@ from varinf.bounding.side import Bound, Track
 from varinf.bounding.survey import Survey
 from varinf.bounding.upper import UpperSearch
 from varinf.bounding.weighted import WeightedMiniBuckets
-from varinf.results import Kind
+from varinf.models.results import Kind
 
 METHOD = "clamp and sum"
 _TRIES = 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats
+from varinf._base.arrays import Floats
 from varinf.bounding.weighted import WeightedMiniBuckets
 
 _MEMORY = 12

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from varinf.arrays import Array, Floats, namespace
+from varinf._base.arrays import Array, Floats, namespace
+from varinf._base.callback import on_host
+from varinf._base.errors import InputError
+from varinf._base.precision import precise
 from varinf.bounding.survey import Survey
 from varinf.bounding.upper import Room, UpperSearch
-from varinf.callback import on_host
 from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network
-from varinf.errors import InputError
-from varinf.functionals.precision import precise
-from varinf.model import Model
+from varinf.models.model import Model
 from varinf.solvers.gradient import Gradient
 
 _TRIES = 3

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf import deadline
-from varinf.arrays import Floats
+from varinf._base import deadline
+from varinf._base.arrays import Floats
+from varinf._base.errors import InputError
+from varinf._base.progress import progress_bar
 from varinf.bounding.side import Best, Bound
 from varinf.bounding.strategy import tighten
-from varinf.errors import InputError
 from varinf.graphs.variables import Name
-from varinf.model import Model
-from varinf.progress import progress_bar
-from varinf.results import Kind
+from varinf.models.model import Model
+from varinf.models.results import Kind
 
 _CLOSED = 1e-11  # An interval this narrow, for the size of its ends, is ln Z but for rounding.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 
 import numpy as np
 
-from varinf.arrays import Ints
+from varinf._base.arrays import Ints
 from varinf.bounding.mean_field import Ascent, BlockMeanField
 from varinf.bounding.side import Bound, Track
 from varinf.bounding.survey import Survey
@@ -16,7 +16,7 @@ from varinf.graphs.cutsets import tractable_blocks
 from varinf.graphs.mini_buckets import Cap
 from varinf.graphs.orders import Order
 from varinf.graphs.scopes import Scopes
-from varinf.results import Kind
+from varinf.models.results import Kind
 
 _ENOUGH = 0.01
 _LEAST_COST = 0.02

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf import deadline
-from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, ranges, run_max, run_sum
+from varinf._base import deadline
+from varinf._base.arrays import Floats, Ints, finite_or_zero, log, offsets, ranges, run_max, run_sum
 from varinf.elimination.engine import Engine, Limits
 from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats
+from varinf._base.errors import InputError
+from varinf._base.precision import compiled
 from varinf.bounding.side import Bound, Track
 from varinf.elimination.factors import Factors
-from varinf.errors import InputError
 from varinf.functionals import Beliefs, Bethe, Functional, Multipliers, TreeReweighted, value
-from varinf.functionals.domains import LOG, MAX, SUM, finite_or_zero
-from varinf.functionals.precision import compiled
 from varinf.functionals.stationarity import Update, incoming_of, link_counts
-from varinf.results import Kind
+from varinf.models.results import Kind
+from varinf.operator.domains import LOG, MAX, SUM, finite_or_zero
 from varinf.solvers import FixedPoint, Solution, solve
 
 _ROUND_SECONDS = 0.2

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from varinf import deadline
-from varinf.results import Kind
+from varinf._base import deadline
+from varinf.models.results import Kind
 
 
 class Bound(NamedTuple):

@@ -6,8 +6,9 @@ from importlib import import_module
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from varinf import deadline
-from varinf.arrays import run_max, run_sum
+from varinf._base import deadline
+from varinf._base.arrays import run_max, run_sum
+from varinf._base.errors import TooLargeError
 from varinf.bounding.clamping import ClampTree
 from varinf.bounding.lower import LowerSearch
 from varinf.bounding.side import Best, Bound, Track, exactly, for_seconds, interleaved
@@ -15,10 +16,9 @@ from varinf.bounding.survey import Survey
 from varinf.bounding.upper import Room, UpperSearch
 from varinf.elimination import exact
 from varinf.elimination.factors import Factors
-from varinf.errors import TooLargeError
 from varinf.graphs.orders import greedy, measure, sweep
-from varinf.model import Model
-from varinf.results import Kind
+from varinf.models.model import Model
+from varinf.models.results import Kind
 
 # Rough rates on one core. They steer the work, and no bound depends on them.
 _BUCKET_ENTRIES_PER_SECOND = 2e5  # Leaves time for about a hundred evaluations.

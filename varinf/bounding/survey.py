@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, finite_or_zero, log, run_max, run_sum
+from varinf._base.arrays import Floats, Ints, finite_or_zero, log, run_max, run_sum
 from varinf.elimination.factors import Factors
 from varinf.graphs.scopes import seats
 

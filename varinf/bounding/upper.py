@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from varinf._base.memory import allowance
 from varinf.bounding.descent import Descent
 from varinf.bounding.side import Bound, Track, exactly
 from varinf.bounding.survey import Survey
@@ -17,8 +18,7 @@ from varinf.graphs.cutsets import cutset
 from varinf.graphs.mini_buckets import Cap, Partition, StrongestTogether, mini_buckets
 from varinf.graphs.orders import greedy, sweep
 from varinf.graphs.scopes import Scopes
-from varinf.memory import allowance
-from varinf.results import Kind
+from varinf.models.results import Kind
 
 METHOD = "weighted mini-bucket"
 # A candidate goes on to the next number of evaluations if it is in the best third at this one.

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from varinf import deadline
-from varinf.arrays import (
+from varinf._base import deadline
+from varinf._base.arrays import (
     Floats,
     Ints,
     finite_or_zero,

@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from varinf._base.errors import ImpossibleError, InputError
 from varinf.cli.arguments import parser
-from varinf.errors import ImpossibleError, InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

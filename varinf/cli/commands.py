@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 import varinf as vi
+from varinf._base.errors import InputError, TooLargeError
+from varinf._base.memory import allowance, format_bytes
 from varinf.cli.inputs import about, given, load
 from varinf.cli.reports import (
     IMPOSSIBLE,
@@ -19,12 +21,10 @@ from varinf.cli.reports import (
     solution_fields,
 )
 from varinf.elimination import exact_cost
-from varinf.errors import InputError, TooLargeError
 from varinf.graphs.orders import MAX_WIDTH
 from varinf.lab.catalog import FUNCTIONALS, SOLVERS
 from varinf.lab.text import printable
-from varinf.memory import allowance, format_bytes
-from varinf.model import Model
+from varinf.models.model import Model
 
 # What `compare` spends unless told otherwise, so that it answers within about a minute.
 _EXACT_SECONDS = 20.0

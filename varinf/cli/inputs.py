@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import varinf as vi
-from varinf.errors import InputError
-from varinf.model import Model
+from varinf._base.errors import InputError
+from varinf.models.model import Model
 
 
 def load(options: Namespace) -> Model:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from varinf import formats
-from varinf.arrays import Floats
+from varinf._base.arrays import Floats
+from varinf._base.errors import InputError
+from varinf._base.memory import format_bytes
 from varinf.cli.inputs import about, given, load
 from varinf.cli.reports import IMPOSSIBLE, Report, exact_fields, facts, marginal_table
 from varinf.elimination import Exact, exact as calibrated, exact_batch
-from varinf.errors import InputError
 from varinf.graphs.variables import Name
 from varinf.lab.text import printable, table
-from varinf.memory import format_bytes
-from varinf.model import Model
+from varinf.models.model import Model
 
 _QUERIES = ("joint", "map", "entropy", "samples", "beliefs", "write_pr", "write_mar", "write_map")
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from varinf.errors import ImpossibleError
+from varinf._base.errors import ImpossibleError
 from varinf.lab.text import table
-from varinf.results import Marginals, Tables
+from varinf.models.results import Marginals, Tables
 
 if TYPE_CHECKING:
     from varinf.bounding import Bounds

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Array, log
+from varinf._base.arrays import Array, log
+from varinf._base.errors import ImpossibleError, InputError
+from varinf._base.precision import compiled
 from varinf.diagnostics.regions import flat, region_factors, require_regions
 from varinf.elimination import calibrate
 from varinf.elimination.support import SupportSearch, finish
-from varinf.errors import ImpossibleError, InputError
 from varinf.functionals import Beliefs, Functional, constraints
-from varinf.functionals.precision import compiled
 from varinf.functionals.stationarity import Update, largest, point_of
 from varinf.graphs import ClusterGraph
-from varinf.model import Model
+from varinf.models.model import Model
 
 
 @compiled

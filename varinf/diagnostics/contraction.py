@@ -15,15 +15,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from varinf.arrays import Floats, ranges, run_max
+from varinf._base.arrays import Floats, ranges, run_max
+from varinf._base.errors import InputError
+from varinf._base.memory import require
 from varinf.diagnostics.dynamics import sweep
 from varinf.diagnostics.regions import require_possible
 from varinf.diagnostics.spectra import radius_of
-from varinf.errors import InputError
 from varinf.functionals import Bethe, Functional
 from varinf.graphs.scopes import Scopes
-from varinf.memory import require
-from varinf.model import Model
+from varinf.models.model import Model
 
 _MAX_SWEEPS = 100_000
 

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Floats, Ints, log
-from varinf.errors import InputError, TooLargeError
+from varinf._base.arrays import Array, Floats, Ints, log
+from varinf._base.errors import InputError, TooLargeError
+from varinf._base.precision import precise
 from varinf.functionals import Beliefs, Functional, Point
-from varinf.functionals.precision import precise
 from varinf.graphs.variables import Name
-from varinf.results import Marginals
+from varinf.models.results import Marginals
 from varinf.solvers import Solution
 from varinf.solvers.implicit import differentiable
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.sparse.linalg import cg
 
-from varinf.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats
+from varinf._base.errors import InputError
+from varinf._base.precision import in_float64
 from varinf.diagnostics.regions import flat, require_possible, split
 from varinf.diagnostics.spectra import DENSE_SIZE, Eigenvalues, extreme, matrix_of
-from varinf.errors import InputError
 from varinf.functionals import Beliefs, Functional, constraints, value
-from varinf.functionals.precision import in_float64
 
 METRICS = ("fisher", "euclidean")
 _FLAT = 1e-7

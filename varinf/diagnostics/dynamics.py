@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
+from varinf._base.precision import compiled, in_float64
 from varinf.diagnostics.regions import require_possible
 from varinf.diagnostics.spectra import radius_of
-from varinf.errors import InputError
 from varinf.functionals import Functional, Point
-from varinf.functionals.domains import LOG
-from varinf.functionals.precision import compiled, in_float64
 from varinf.functionals.stationarity import Update
-from varinf.results import Kind
+from varinf.models.results import Kind
+from varinf.operator.domains import LOG
 from varinf.solvers import Solution
 from varinf.solvers.roots import defect, encode
 

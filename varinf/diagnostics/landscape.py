@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from varinf.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats
+from varinf._base.errors import InputError
+from varinf._base.precision import compiled
 from varinf.diagnostics.curvature import curvature
 from varinf.diagnostics.dynamics import spectral_radius
 from varinf.diagnostics.polytopes import local_polytope
 from varinf.diagnostics.regions import flat, require_possible
-from varinf.errors import InputError
 from varinf.functionals import Beliefs, Functional, constraints, value
-from varinf.functionals.precision import compiled
 from varinf.solvers import Newton, Solution, Solver, solve_batch
 
 _CONSISTENT = 1e-6

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from varinf.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats
+from varinf._base.errors import TooLargeError
+from varinf._base.precision import compiled
 from varinf.diagnostics.regions import flat, region_factors, split
-from varinf.errors import TooLargeError
 from varinf.functionals import Beliefs, Functional, constraints
-from varinf.functionals.precision import compiled
 
 MAX_ASSIGNMENTS = 2**16
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from varinf.arrays import Floats
+from varinf._base.arrays import Floats
+from varinf._base.errors import ImpossibleError, InputError
 from varinf.elimination.factors import Factors
-from varinf.errors import ImpossibleError, InputError
 from varinf.functionals import Beliefs, Functional
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import linalg
 
-from varinf.arrays import Floats
+from varinf._base.arrays import Floats
 
 DENSE_SIZE = 400
 """Up to this many dimensions the matrix is formed, and its whole spectrum found."""

@@ -9,7 +9,7 @@ from varinf.elimination.textbook import (
     upward_schedule,
     variable_elimination,
 )
-from varinf.factor import Factor
+from varinf.models.factor import Factor
 
 __all__ = [
     "Assignment",

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, finite_or_zero, log, logsumexp, run_max
+from varinf._base.arrays import Floats, Ints, finite_or_zero, log, logsumexp, run_max
 
 Table: TypeAlias = tuple[Any, ...]
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Bools, Floats, Ints, ranges
+from varinf._base.arrays import Bools, Floats, Ints, ranges
+from varinf._base.errors import InputError
+from varinf._base.memory import require
+from varinf._base.progress import progress_bar
 from varinf.elimination.engine import Limits
 from varinf.elimination.problem import Problem
 from varinf.elimination.queries import MAX_SECONDS
-from varinf.errors import InputError
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.trees import OrderChoice
 from varinf.graphs.variables import Variables
-from varinf.memory import require
-from varinf.model import Model
-from varinf.progress import progress_bar
-from varinf.results import Kind, Marginals
+from varinf.models.model import Model
+from varinf.models.results import Kind, Marginals
 
 
 @dataclass(frozen=True, eq=False)

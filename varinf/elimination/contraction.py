@@ -13,7 +13,7 @@ from itertools import combinations
 
 import cotengrust
 
-from varinf import deadline
+from varinf._base import deadline
 
 Legs = frozenset[int]
 

@@ -10,7 +10,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, finite_or_zero, log, offsets, run_max, run_sum
+from varinf._base.arrays import Floats, Ints, finite_or_zero, log, offsets, run_max, run_sum
+from varinf._base.errors import TooLargeError
+from varinf._base.memory import allowance, format_bytes
+from varinf._base.progress import Progress, no_progress
 from varinf.elimination import budget
 from varinf.elimination.arithmetic import (
     Arithmetic,
@@ -24,11 +27,8 @@ from varinf.elimination.arithmetic import (
 )
 from varinf.elimination.contraction import ContractionTree
 from varinf.elimination.plan import Plan
-from varinf.errors import TooLargeError
 from varinf.graphs.orders import MAX_WIDTH, Order
 from varinf.graphs.scopes import Scopes, kept_entries
-from varinf.memory import allowance, format_bytes
-from varinf.progress import Progress, no_progress
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from varinf.arrays import Bools, Floats, Ints, finite_or_zero, offsets, ranges, run_max
+from varinf._base.arrays import Bools, Floats, Ints, finite_or_zero, offsets, ranges, run_max
 from varinf.elimination.network import Network, possible_states
 from varinf.graphs.orders import Graph, moralize
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.variables import Variables
-from varinf.model import Model
+from varinf.models.model import Model
 
 
 @dataclass(frozen=True, eq=False)

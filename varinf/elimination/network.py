@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from varinf.arrays import Array, Bools, Floats, Ints, offsets, ranges, run_sum, scatter_add
+from varinf._base.arrays import Array, Bools, Floats, Ints, offsets, ranges, run_sum, scatter_add
 from varinf.graphs.scopes import Scopes, kept_entries, project, seats
 from varinf.graphs.structure import Structure
 

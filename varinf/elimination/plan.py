@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf import deadline
-from varinf.arrays import Floats, Ints
+from varinf._base import deadline
+from varinf._base.arrays import Floats, Ints
+from varinf._base.progress import Progress, no_progress
 from varinf.elimination.arithmetic import CHUNK, Arithmetic, Table
 from varinf.elimination.contraction import WRITE_COST, ContractionTree
-from varinf.progress import Progress, no_progress
 
 # Matrices whose product takes fewer multiply-adds than this are not worth a BLAS call each.
 _TINY_MATRIX = 64

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from varinf.arrays import Array, is_jax, is_traced
+from varinf._base.arrays import Array, is_jax, is_traced
+from varinf._base.progress import Progress, no_progress
 from varinf.elimination.engine import Engine, Limits
 from varinf.elimination.network import Network, possible_states
 from varinf.graphs.orders import moralize
 from varinf.graphs.trees import OrderChoice, choose_order
-from varinf.model import Model
-from varinf.progress import Progress, no_progress
+from varinf.models.model import Model
 
 _REMEMBERED = 4
 _engines: OrderedDict[tuple[object, ...], Engine] = OrderedDict()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf.arrays import (
+from varinf._base.arrays import (
     Array,
     Ints,
     is_traced,
@@ -18,17 +18,17 @@ from varinf.arrays import (
     register_pytree,
     scatter_add,
 )
+from varinf._base.errors import ImpossibleError, InputError
+from varinf._base.memory import require
+from varinf._base.progress import progress_bar
 from varinf.elimination.engine import Limits
 from varinf.elimination.problem import Problem
-from varinf.errors import ImpossibleError, InputError
 from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.trees import OrderChoice, clique_tree, elimination_order
 from varinf.graphs.variables import Name
-from varinf.memory import require
-from varinf.model import Evidence, Model
-from varinf.progress import progress_bar
-from varinf.results import Kind, Marginals, Tables
+from varinf.models.model import Evidence, Model
+from varinf.models.results import Kind, Marginals, Tables
 
 MAX_SECONDS = 600.0
 # Tables and index maps for each entry of a belief that is asked for whole.

@@ -6,12 +6,12 @@ from collections.abc import Generator
 
 import numpy as np
 
-from varinf import deadline
-from varinf.arrays import Bools, Floats, Ints, logsumexp, offsets, ranges, run_sum
+from varinf._base import deadline
+from varinf._base.arrays import Bools, Floats, Ints, logsumexp, offsets, ranges, run_sum
+from varinf._base.errors import TooLargeError
 from varinf.elimination.factors import Factors
-from varinf.errors import TooLargeError
 from varinf.graphs.scopes import Scopes
-from varinf.model import Model
+from varinf.models.model import Model
 
 _REVISIONS_PER_YIELD = 2000
 _MAX_YIELDS = 10_000

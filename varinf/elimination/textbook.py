@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats
-from varinf.errors import ImpossibleError, InputError
-from varinf.factor import Factor, product
+from varinf._base.arrays import Floats
+from varinf._base.errors import ImpossibleError, InputError
+from varinf._base.memory import require
 from varinf.graphs.clusters import ClusterGraph, assign_factors
 from varinf.graphs.orders import eliminate, moralize
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.trees import OrderChoice, choose_order, clique_tree
 from varinf.graphs.variables import Name
-from varinf.memory import require
-from varinf.model import Model
-from varinf.results import Tables
+from varinf.models.factor import Factor, product
+from varinf.models.model import Model
+from varinf.models.results import Tables
 
 METHODS = ("sum-product", "belief-update")
 _BYTES_PER_ENTRY = 48  # A potential, a belief, messages, and the temporaries of a log-sum.

@@ -14,8 +14,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from varinf.arrays import Array, Floats
-from varinf.callback import on_host
+from varinf._base.arrays import Array, Floats
+from varinf._base.callback import on_host
 from varinf.elimination.engine import Engine, Limits
 
 

@@ -6,9 +6,9 @@ A coupling or field is a number, an array with one value an edge or variable, or
 
 import numpy as np
 
-from varinf.arrays import Array, Ints, namespace
-from varinf.errors import InputError
-from varinf.model import Model
+from varinf._base.arrays import Array, Ints, namespace
+from varinf._base.errors import InputError
+from varinf.models.model import Model
 
 
 def grid_edges(rows: int, columns: int | None = None, *, torus: bool = False) -> Ints:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from varinf.arrays import Array, Floats
-from varinf.model import Model
+from varinf._base.arrays import Array, Floats
+from varinf.models.model import Model
 
 
 def _binary(first: Array) -> Floats:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Floats, log
-from varinf.errors import InputError, TooLargeError
+from varinf._base.arrays import Floats, log
+from varinf._base.errors import InputError, TooLargeError
 from varinf.formats.text import MAX_ENTRIES, NUMBER, error_at, precise_log
-from varinf.model import Model
+from varinf.models.model import Model
 
 ROW_TOLERANCE = 0.01
 """A row whose sum is this close to 1 is rescaled; any other is refused."""

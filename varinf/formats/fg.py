@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from varinf.arrays import Ints, offsets, ranges
-from varinf.errors import InputError
+from varinf._base.arrays import Ints, offsets, ranges
+from varinf._base.errors import InputError
 from varinf.formats.text import Numbers, entry_words, spaced
 from varinf.graphs.scopes import Scopes, project
 from varinf.graphs.variables import Variables
-from varinf.model import Model
+from varinf.models.model import Model
 
 
 def parse_fg(path: Path, text: str) -> Model:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 from varinf.formats.bif import parse_bif
 from varinf.formats.fg import fg_labels, fg_lines, parse_fg
 from varinf.formats.text import read_text, write_text
 from varinf.formats.uai import evidence_lines, parse_evidence, parse_uai, uai_lines
 from varinf.graphs.scopes import Scopes
-from varinf.model import Model
+from varinf.models.model import Model
 
 _PARSERS = {".uai": parse_uai, ".bif": parse_bif, ".fg": parse_fg}
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Floats
-from varinf.errors import InputError
-from varinf.model import Model, log_weights
+from varinf._base.arrays import Floats
+from varinf._base.errors import InputError
+from varinf.models.model import Model, log_weights
 
 _SPIN = np.array([-1.0, 1.0])
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from varinf.arrays import Ints
-from varinf.errors import InputError
+from varinf._base.arrays import Ints
+from varinf._base.errors import InputError
+from varinf._base.memory import require
 from varinf.formats.text import read_text
 from varinf.graphs.variables import Name, Variables
-from varinf.memory import require
-from varinf.model import Model
+from varinf.models.model import Model
 
 MISSING = ("", "?", "*", "na", "n/a", "nan", "null")
 """Cells that mean "not observed", in any letter case, unless the variable has such a state."""

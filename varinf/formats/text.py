@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints, log
-from varinf.errors import InputError, TooLargeError
-from varinf.output import replacing
+from varinf._base.arrays import Floats, Ints, log
+from varinf._base.errors import InputError, TooLargeError
+from varinf._base.output import replacing
 
 MAX_BYTES = 2**29
 """The most that a file may hold, or unpack to."""

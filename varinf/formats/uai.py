@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Floats, offsets, ranges
-from varinf.errors import InputError
+from varinf._base.arrays import Floats, offsets, ranges
+from varinf._base.errors import InputError
 from varinf.formats.text import Numbers, entry_words, error_at, spaced, write_text
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.variables import Name, Variables
-from varinf.model import Model
+from varinf.models.model import Model
 
 
 def parse_uai(path: Path, text: str) -> Model:

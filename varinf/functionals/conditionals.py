@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from varinf.arrays import Array, Ints, offsets
-from varinf.functionals.domains import SUM, gather
-from varinf.functionals.segments import STATIC
+from varinf._base.arrays import Array, Ints, offsets
+from varinf._base.memory import require
 from varinf.graphs.colouring import colour
 from varinf.graphs.scopes import Scopes, project
-from varinf.memory import require
+from varinf.operator.domains import SUM, gather
+from varinf.operator.segments import STATIC
 
 
 @jax.tree_util.register_dataclass

@@ -6,18 +6,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from varinf.arrays import Array, Floats, is_traced, namespace, scatter_add
-from varinf.errors import InputError
+from varinf._base.arrays import Array, Floats, is_traced, namespace, scatter_add
+from varinf._base.errors import InputError
 from varinf.functionals.factored import Bethe, factor_layout
 from varinf.functionals.functional import Functional, build
-from varinf.functionals.layout import Layout
 from varinf.graphs.forests import appearance_probabilities
 from varinf.graphs.kikuchi import kikuchi_regions, short_loops
 from varinf.graphs.orders import moralize
 from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name
-from varinf.model import Model
-from varinf.results import Kind
+from varinf.models.model import Model
+from varinf.models.results import Kind
+from varinf.operator.layout import Layout
 
 
 def FractionalBethe(model: Model, weights: Array) -> Functional:

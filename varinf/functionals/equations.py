@@ -8,10 +8,10 @@ With clusters a, sepsets s, log tables θ and counting numbers c, over all regio
 
 import jax.numpy as jnp
 
-from varinf.arrays import Array
-from varinf.functionals.domains import log_or_zero
+from varinf._base.arrays import Array
+from varinf._base.precision import compiled
 from varinf.functionals.functional import Beliefs, Functional, Multipliers
-from varinf.functionals.precision import compiled
+from varinf.operator.domains import log_or_zero
 
 
 @compiled

@@ -3,12 +3,12 @@
 from functools import lru_cache
 
 from varinf.functionals.functional import Functional, build
-from varinf.functionals.layout import Layout
 from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.regions import cluster_regions, factor_regions
 from varinf.graphs.structure import Structure
 from varinf.graphs.trees import clique_tree
-from varinf.model import Model
+from varinf.models.model import Model
+from varinf.operator.layout import Layout
 
 
 def FactoredEnergy(model: Model, graph: ClusterGraph | None = None) -> Functional:

@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Ints, is_jax, namespace, scatter_add
-from varinf.errors import InputError
+from varinf._base.arrays import Array, Ints, is_jax, namespace, scatter_add
+from varinf._base.errors import InputError
+from varinf._base.precision import any_traced, precise
 from varinf.functionals.conditionals import Conditionals
-from varinf.functionals.domains import SUM, gather
-from varinf.functionals.layout import Layout, Placement
-from varinf.functionals.operator import Operator
-from varinf.functionals.precision import any_traced, precise
-from varinf.functionals.pruning import Incidence, incidence, live_entries
-from varinf.functionals.segments import STATIC
 from varinf.graphs.scopes import Scopes, kept_entries
-from varinf.model import Model
-from varinf.results import Kind, Marginals, Tables
+from varinf.models.model import Model
+from varinf.models.results import Kind, Marginals, Tables
+from varinf.operator.domains import SUM, gather
+from varinf.operator.layout import Layout, Placement
+from varinf.operator.operator import Operator
+from varinf.operator.pruning import Incidence, incidence, live_entries
+from varinf.operator.segments import STATIC
 
 LEAST_TOTAL = 1e-6
 """Below this, c_s + Σ c_a counts as not positive."""

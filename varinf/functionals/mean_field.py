@@ -7,21 +7,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Bools, Ints, is_traced, namespace, scatter_add
+from varinf._base.arrays import Array, Bools, Ints, is_traced, namespace, scatter_add
+from varinf._base.errors import InputError
 from varinf.elimination.support import feasible_box
-from varinf.errors import InputError
 from varinf.functionals.conditionals import Conditionals, Recursion, compile_recursion
-from varinf.functionals.domains import gather, log_or_zero
 from varinf.functionals.factored import FactoredEnergy
 from varinf.functionals.functional import Beliefs, Functional, Term
-from varinf.functionals.layout import Layout
-from varinf.functionals.operator import Operator
-from varinf.functionals.segments import Segments
 from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.structure import Structure
-from varinf.model import Model
-from varinf.results import Kind
+from varinf.models.model import Model
+from varinf.models.results import Kind
+from varinf.operator.domains import gather, log_or_zero
+from varinf.operator.layout import Layout
+from varinf.operator.operator import Operator
+from varinf.operator.segments import Segments
 
 
 def MeanField(

@@ -17,14 +17,14 @@ from dataclasses import dataclass, field, replace
 import jax
 import jax.numpy as jnp
 
-from varinf.arrays import Array
-from varinf.errors import InputError
-from varinf.functionals.domains import LOG, SUM, Domain, finite_or_zero, gather, log_or_zero
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
+from varinf._base.precision import compiled, precise
 from varinf.functionals.equations import constraints, value
 from varinf.functionals.functional import LEAST_TOTAL, Beliefs, Functional, Multipliers, Point
-from varinf.functionals.operator import Operator
-from varinf.functionals.precision import compiled, precise
-from varinf.functionals.segments import STATIC
+from varinf.operator.domains import LOG, SUM, Domain, finite_or_zero, gather, log_or_zero
+from varinf.operator.operator import Operator
+from varinf.operator.segments import STATIC
 
 
 @jax.tree_util.register_dataclass

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Ints
-from varinf.errors import InputError
+from varinf._base.arrays import Ints
+from varinf._base.errors import InputError
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name

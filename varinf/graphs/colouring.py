@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from varinf import deadline
-from varinf.arrays import Ints
+from varinf._base import deadline
+from varinf._base.arrays import Ints
 
 
 def colour(claims: Iterable[Iterable[Hashable]]) -> Ints:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import coo_array, csgraph, diags_array
 
-from varinf import deadline
-from varinf.arrays import Floats, Ints
+from varinf._base import deadline
+from varinf._base.arrays import Floats, Ints
 from varinf.graphs.clusters import Components
 from varinf.graphs.scopes import Scopes
 

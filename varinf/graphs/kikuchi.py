@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from varinf.arrays import Floats
-from varinf.errors import TooLargeError
+from varinf._base.arrays import Floats
+from varinf._base.errors import TooLargeError
 from varinf.graphs.clusters import assign_factors
 from varinf.graphs.orders import Graph
 from varinf.graphs.regions import RegionGraph

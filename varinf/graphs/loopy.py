@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.mini_buckets import Cap, Partition, mini_buckets
 from varinf.graphs.structure import Structure, Structured

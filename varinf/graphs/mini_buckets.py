@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from itertools import combinations, permutations
 from typing import NamedTuple
 
-from varinf import deadline
+from varinf._base import deadline
 from varinf.graphs.clusters import Components
 
 

@@ -6,8 +6,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from varinf import deadline
-from varinf.errors import InputError
+from varinf._base import deadline
+from varinf._base.errors import InputError
 
 Graph: TypeAlias = dict[int, set[int]]
 

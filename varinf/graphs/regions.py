@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from varinf.arrays import Floats, Ints
+from varinf._base.arrays import Floats, Ints
 from varinf.graphs.clusters import ClusterGraph, assign_factors
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure

@@ -11,7 +11,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from varinf.arrays import Bools, Ints, offsets, ranges
+from varinf._base.arrays import Bools, Ints, offsets, ranges
 
 
 @dataclass(frozen=True, eq=False)

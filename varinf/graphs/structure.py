@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from varinf.arrays import Bools, Ints, ranges
+from varinf._base.arrays import Bools, Ints, ranges
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.variables import Variables
 

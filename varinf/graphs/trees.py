@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from varinf.errors import InputError, TooLargeError
+from varinf._base.errors import InputError, TooLargeError
 from varinf.graphs.clusters import ClusterGraph, Components
 from varinf.graphs.orders import MAX_WIDTH, Graph, Order, eliminate, find_order, measure, moralize
 from varinf.graphs.structure import Structure, Structured

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from varinf.arrays import Ints, offsets
-from varinf.errors import InputError, TooLargeError
+from varinf._base.arrays import Ints, offsets
+from varinf._base.errors import InputError, TooLargeError
 
 Name: TypeAlias = Hashable
 

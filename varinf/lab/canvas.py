@@ -12,9 +12,9 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
+from varinf._base.output import replacing
 from varinf.lab.text import printable
-from varinf.output import replacing
 
 _FORMATS = (".png", ".svg", ".pdf")
 # Okabe and Ito's colours, which stay apart for colour-blind readers.

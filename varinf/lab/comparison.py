@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 from varinf.lab.text import table
-from varinf.results import Kind
+from varinf.models.results import Kind
 
 if TYPE_CHECKING:
     from os import PathLike

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from varinf.errors import InputError, TooLargeError
+from varinf._base.errors import InputError, TooLargeError
 from varinf.formats.text import read_text
 from varinf.lab.entries import MAX_RUNS, Entry, Place, entries
 

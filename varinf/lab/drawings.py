@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.sparse import coo_array, csgraph
 
-from varinf.arrays import Floats
-from varinf.errors import TooLargeError
+from varinf._base.arrays import Floats
+from varinf._base.errors import TooLargeError
 from varinf.graphs import ClusterGraph
 from varinf.lab.canvas import Picture, literal
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import varinf as vi
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 from varinf.lab.catalog import FUNCTIONALS, MODELS, SOLVERS
-from varinf.model import Model
+from varinf.models.model import Model
 
 MAX_RUNS = 100_000
 RUN_OPTIONS = ("tol", "max_steps", "check_every")

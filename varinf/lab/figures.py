@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from varinf.arrays import Floats
+from varinf._base.arrays import Floats
 from varinf.lab.canvas import Picture, legend, literal, panels, style
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from varinf._base.output import replacing
 from varinf.lab.store import Store
 from varinf.lab.text import table
-from varinf.output import replacing
 
 if TYPE_CHECKING:
     from varinf.lab.canvas import Picture

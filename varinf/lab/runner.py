@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from varinf._base.progress import progress_bar
 from varinf.lab import tasks
 from varinf.lab.comparison import Truth
 from varinf.lab.config import Experiment, read_config
@@ -15,7 +16,6 @@ from varinf.lab.results import Results, load
 from varinf.lab.store import Store
 from varinf.lab.tasks import Instance, Record
 from varinf.lab.workers import Task, workers
-from varinf.progress import progress_bar
 
 
 def run(

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 from varinf.formats.text import read_text, write_text
 from varinf.lab.comparison import Truth
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import varinf as vi
-from varinf.errors import InputError, TooLargeError
+from varinf._base.errors import InputError, TooLargeError
 from varinf.lab.comparison import Truth, judge
 from varinf.lab.config import Reference, Settings
 from varinf.lab.entries import Entry
-from varinf.model import Model
-from varinf.results import Kind
+from varinf.models.model import Model
+from varinf.models.results import Kind
 
 Record: TypeAlias = dict[str, Any]
 """Columns of the table, and under `trace` those of the traces."""

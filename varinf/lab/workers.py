@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, TypeAlias
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 
 Task: TypeAlias = tuple[Any, Callable[[], Any]]
 Workers: TypeAlias = Callable[[Iterable[Task]], Iterator[tuple[Any, Any]]]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 
 _REGULARIZATION = 1e-10
 _LARGEST_LEAP = 2.0

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from jax import lax
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.stationarity import residual
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from varinf.arrays import Array, namespace
-from varinf.errors import InputError
+from varinf._base.arrays import Array, namespace
+from varinf._base.errors import InputError
+from varinf._base.precision import any_traced, precise
 from varinf.functionals.functional import Functional
-from varinf.functionals.precision import any_traced, precise
 from varinf.solvers.base import Solver
 from varinf.solvers.driver import solve
 from varinf.solvers.loop import filled

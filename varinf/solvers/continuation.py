@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import run_sum
-from varinf.errors import InputError
+from varinf._base.arrays import run_sum
+from varinf._base.errors import InputError
 from varinf.functionals.counting import FractionalBethe, TreeReweighted, default_weights
 from varinf.functionals.functional import Functional
 from varinf.graphs.forests import heaviest_forest
-from varinf.model import Model
-from varinf.results import Kind
+from varinf.models.model import Model
+from varinf.models.results import Kind
 from varinf.solvers.base import Solver
 from varinf.solvers.batch import solve_batch
 from varinf.solvers.driver import solve

@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import lax
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.stationarity import linearized, masses
 from varinf.solvers.base import Solver

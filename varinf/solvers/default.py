@@ -5,9 +5,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 from varinf.functionals.functional import Point
-from varinf.results import Kind
+from varinf.models.results import Kind
 from varinf.solvers.double_loop import DoubleLoop
 from varinf.solvers.fixed_point import FixedPoint
 from varinf.solvers.gradient import Gradient

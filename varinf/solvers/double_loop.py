@@ -6,11 +6,11 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from varinf.arrays import Array
-from varinf.errors import InputError
-from varinf.functionals.domains import PLAIN
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.stationarity import Update, residual, with_tangents
+from varinf.operator.domains import PLAIN
 from varinf.solvers import fixed_point
 from varinf.solvers.base import Solver
 from varinf.solvers.fixed_point import FixedPoint, require_messages

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from varinf.arrays import is_jax, is_traced
-from varinf.errors import InputError
+from varinf._base.arrays import is_jax, is_traced
+from varinf._base.errors import InputError
+from varinf._base.precision import any_traced, precise
 from varinf.functionals.functional import Functional, joints
-from varinf.functionals.precision import any_traced, precise
 from varinf.solvers.base import Solver
 from varinf.solvers.default import solve_by_default
 from varinf.solvers.implicit import differentiable

@@ -6,12 +6,12 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from varinf.arrays import Array
-from varinf.errors import InputError
-from varinf.functionals.domains import LOG, PLAIN, finite_or_zero, log_or_minus_inf
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
 from varinf.functionals.functional import Beliefs, Functional, Point
 from varinf.functionals.stationarity import Update, incoming_of, largest, point_of
-from varinf.results import Kind
+from varinf.models.results import Kind
+from varinf.operator.domains import LOG, PLAIN, finite_or_zero, log_or_minus_inf
 from varinf.solvers.anderson import History, extrapolate
 from varinf.solvers.base import Solver, when
 from varinf.solvers.coordinate import CoordinateAscent

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from varinf.arrays import Array
-from varinf.errors import InputError
-from varinf.functionals.domains import PLAIN, SUM, log_or_zero
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
 from varinf.functionals.stationarity import masses
+from varinf.operator.domains import PLAIN, SUM, log_or_zero
 from varinf.solvers.base import Solver
 
 PARAMETERIZATIONS = ("squares", "softmax")

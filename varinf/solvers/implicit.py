@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.stationarity import completed

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 
 
 class LinearSolution(NamedTuple):

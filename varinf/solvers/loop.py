@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from varinf import deadline
-from varinf.arrays import Array
+from varinf._base import deadline
+from varinf._base.arrays import Array
+from varinf._base.precision import any_traced
+from varinf._base.progress import Progress
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
-from varinf.functionals.precision import any_traced
-from varinf.progress import Progress
 from varinf.solvers.base import Solver
 from varinf.solvers.solution import Status, Trace
 from varinf.solvers.starts import normalized

@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from varinf.arrays import Array
-from varinf.errors import InputError
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
 from varinf.functionals.functional import Functional, Point
 from varinf.solvers.base import Solver
 from varinf.solvers.krylov import gmres

@@ -6,10 +6,10 @@ beliefs if the messages alone do not determine them. Dead entries are held at 0.
 
 import jax.numpy as jnp
 
-from varinf.arrays import Array
-from varinf.functionals.domains import LOG, finite_or_zero
+from varinf._base.arrays import Array
 from varinf.functionals.functional import Beliefs, Functional, Point
 from varinf.functionals.stationarity import Update, incoming_of, linearized, point_of
+from varinf.operator.domains import LOG, finite_or_zero
 
 
 def encode(functional: Functional, point: Point) -> Array:

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from varinf.arrays import Array, Ints
-from varinf.functionals.domains import MAX, gather
+from varinf._base.arrays import Array, Ints
 from varinf.functionals.functional import Functional
-from varinf.functionals.layout import Layout
 from varinf.graphs.colouring import colour
 from varinf.graphs.scopes import Scopes
+from varinf.operator.domains import MAX, gather
+from varinf.operator.layout import Layout
 
 SCHEDULES = ("parallel", "sequential", "residual")
 

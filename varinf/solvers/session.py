@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from varinf.arrays import Array, is_traced, namespace
+from varinf._base.arrays import Array, is_traced, namespace
+from varinf._base.progress import progress_bar
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional, Point
 from varinf.functionals.stationarity import completed
-from varinf.progress import progress_bar
 from varinf.solvers.base import Solver
 from varinf.solvers.loop import Limits, Run, iterate, status_code
 from varinf.solvers.solution import Status, Trace

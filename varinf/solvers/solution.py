@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from varinf.arrays import Array, is_traced
-from varinf.errors import ImpossibleError
+from varinf._base.arrays import Array, is_traced
+from varinf._base.errors import ImpossibleError
 from varinf.functionals.functional import Beliefs, Multipliers
-from varinf.functionals.layout import Layout
-from varinf.functionals.segments import STATIC
-from varinf.results import Kind, Marginals, Tables
+from varinf.models.results import Kind, Marginals, Tables
+from varinf.operator.layout import Layout
+from varinf.operator.segments import STATIC
 
 
 class Status(StrEnum):

@@ -16,12 +16,12 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Floats, Ints
-from varinf.callback import on_host
-from varinf.functionals.domains import LOG, SUM, finite_or_zero
+from varinf._base.arrays import Array, Floats, Ints
+from varinf._base.callback import on_host
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
-from varinf.functionals.pruning import incidence
 from varinf.functionals.stationarity import incoming_of, largest, link_counts, scaled
+from varinf.operator.domains import LOG, SUM, finite_or_zero
+from varinf.operator.pruning import incidence
 from varinf.solvers.base import Solver
 
 _MAX_UNKNOWNS = 40_000

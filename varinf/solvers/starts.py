@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.errors import InputError
-from varinf.functionals.domains import PLAIN
+from varinf._base.errors import InputError
 from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.operator.domains import PLAIN
 from varinf.solvers.solution import Solution
 
 Start: TypeAlias = Solution | Point | Beliefs | str | int | None

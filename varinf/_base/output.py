@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from varinf.errors import InputError
+from varinf._base.errors import InputError
 
 
 @contextmanager

@@ -4,10 +4,10 @@ import pytest
 from oracle import random_model
 
 import varinf as vi
-from varinf.functionals import layout, segments
-from varinf.functionals.domains import LOG, PLAIN, SUM
-from varinf.functionals.segments import Segments
 from varinf.graphs.regions import cluster_regions, factor_regions
+from varinf.operator import layout, segments
+from varinf.operator.domains import LOG, PLAIN, SUM
+from varinf.operator.segments import Segments
 
 WIDE = vi.examples.random_pairwise(4, vi.examples.complete_edges(4), 9)
 TWISTED = vi.ClusterGraph(

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from varinf.arrays import is_traced
+from varinf._base.arrays import is_traced
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from varinf.arrays import Array, Ints, namespace, ranges, run_sum
-from varinf.functionals.domains import LOG, SUM, Monoid
-from varinf.functionals.layout import Layout
-from varinf.functionals.operator import Operator
+from varinf._base.arrays import Array, Ints, namespace, ranges, run_sum
 from varinf.graphs.scopes import project
+from varinf.operator.domains import LOG, SUM, Monoid
+from varinf.operator.layout import Layout
+from varinf.operator.operator import Operator
 
 
 @dataclass(frozen=True, eq=False)

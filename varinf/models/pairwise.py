@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from varinf.arrays import namespace
-from varinf.errors import InputError
-from varinf.memory import require
-from varinf.model import Model
+from varinf._base.arrays import namespace
+from varinf._base.errors import InputError
+from varinf._base.memory import require
+from varinf.models.model import Model
 
 
 def to_pairwise(model: Model) -> Model:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats
 
 
 def on_host(

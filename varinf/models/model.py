@@ -7,12 +7,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from varinf.arrays import Array, Floats, is_jax, is_traced, log, namespace, offsets, register_pytree
-from varinf.errors import InputError
-from varinf.factor import Factor
+from varinf._base.arrays import (
+    Array,
+    Floats,
+    is_jax,
+    is_traced,
+    log,
+    namespace,
+    offsets,
+    register_pytree,
+)
+from varinf._base.errors import InputError
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name, Variables
+from varinf.models.factor import Factor
 
 States: TypeAlias = Mapping[Any, int | Iterable[Name]]
 Evidence: TypeAlias = Mapping[Any, Any]

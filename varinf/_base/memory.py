@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from varinf.errors import InputError, TooLargeError
+from varinf._base.errors import InputError, TooLargeError
 
 _SAFE_SHARE = 0.7
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Array, Floats, Ints, namespace, offsets, ranges, scatter_add
-from varinf.errors import TooLargeError
-from varinf.functionals.operator import Block, Operator
-from varinf.functionals.segments import DENSE_ENTRIES, Segments
+from varinf._base.arrays import Array, Floats, Ints, namespace, offsets, ranges, scatter_add
+from varinf._base.errors import TooLargeError
+from varinf._base.memory import require
 from varinf.graphs.regions import RegionGraph
 from varinf.graphs.scopes import Scopes, kept_entries, project
 from varinf.graphs.structure import Structure
-from varinf.memory import require
-from varinf.results import Tables
+from varinf.models.results import Tables
+from varinf.operator.operator import Block, Operator
+from varinf.operator.segments import DENSE_ENTRIES, Segments
 
 _MAX_BLOCKS = 3
 _MAX_PORTS = 8

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Array, Ints, namespace, register_pytree
+from varinf._base.arrays import Array, Ints, namespace, register_pytree
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name

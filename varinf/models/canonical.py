@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from varinf.arrays import Floats
-from varinf.errors import InputError
+from varinf._base.arrays import Floats
+from varinf._base.errors import InputError
 from varinf.graphs.variables import Name
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from varinf.arrays import Array, Ints
-from varinf.functionals.domains import MAX, PLAIN, SUM, Domain, Monoid, finite_or_zero, gather
+from varinf._base.arrays import Array, Ints
+from varinf.operator.domains import MAX, PLAIN, SUM, Domain, Monoid, finite_or_zero, gather
 
 DENSE_ENTRIES = 2**14
 """Like tables are handled as one dense array once they have this many entries between them."""

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from varinf.arrays import Array
-from varinf.functionals.domains import PLAIN, Domain, Monoid, gather
-from varinf.functionals.segments import STATIC, Segments
+from varinf._base.arrays import Array
+from varinf.operator.domains import PLAIN, Domain, Monoid, gather
+from varinf.operator.segments import STATIC, Segments
 
 # Past this many terms a sum of plain products is faster as a matrix product.
 _UNROLLED_TERMS = 16

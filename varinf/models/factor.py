@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from varinf.arrays import Array, Floats, finite_or_zero, logsumexp
+from varinf._base.arrays import Array, Floats, finite_or_zero, logsumexp
 from varinf.graphs.variables import Name
 
 

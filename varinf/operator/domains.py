@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jax import lax
 
-from varinf.arrays import Array
+from varinf._base.arrays import Array
 
 # XLA on the CPU is slow to reduce a short axis, and fast to combine its slices.
 # JAX 0.10 miscompiles a kernel that reads an array and 16 or more slices of a reshape of it: it

@@ -1,0 +1,1 @@
+"""Plumbing that every layer shares: errors, arrays, precision, memory, time and files."""

@@ -1,0 +1,1 @@
+"""Models: log tables, evidence, the factor algebra, and what results have in common."""
