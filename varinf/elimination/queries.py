@@ -27,7 +27,8 @@ from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.trees import OrderChoice, clique_tree, elimination_order
 from varinf.graphs.variables import Name
-from varinf.models.model import Evidence, Model
+from varinf.models.evidence import Evidence
+from varinf.models.model import Model
 from varinf.models.results import Kind, Marginals, Tables
 
 MAX_SECONDS = 600.0

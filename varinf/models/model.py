@@ -21,10 +21,10 @@ from varinf._base.errors import InputError
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name, Variables
+from varinf.models.evidence import Evidence, split_evidence
 from varinf.models.factor import Factor
 
 States: TypeAlias = Mapping[Any, int | Iterable[Name]]
-Evidence: TypeAlias = Mapping[Any, Any]
 
 _MAX_RANK = 32
 
@@ -126,18 +126,14 @@ class Model:
 
     def resolve(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
         """Evidence by variable index: the observed states, and the log likelihoods."""
-        variables, hard, soft = self.structure.variables, {}, {}
-        for variable, (name, value) in zip(
-            variables.indices(evidence), evidence.items(), strict=True
-        ):
-            if is_traced(value) and value.ndim == 0:
-                raise InputError(f"the state of {name} is traced: give it as one-hot likelihoods")
-            if not isinstance(value, list | tuple) and np.ndim(value) == 0:
-                label = value.item() if hasattr(value, "item") else value
-                hard[variable] = variables.state(variable, label)
-                continue
-            soft[variable] = log_weights(value, [name])
-            if soft[variable].shape != (count := variables.cardinalities[variable],):
+        variables = self.structure.variables
+        hard, likelihoods = split_evidence(variables, evidence)
+        soft = {}
+        for variable, weights in likelihoods.items():
+            name = variables.names[variable]
+            count = variables.cardinalities[variable]
+            soft[variable] = log_weights(weights, [name])
+            if soft[variable].shape != (count,):
                 raise InputError(f"variable {name} needs {count} likelihoods, one for each state")
         return hard, soft
 
