@@ -2,40 +2,41 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from varinf._base.arrays import Array, Bools, Floats, Ints, offsets, ranges, run_sum, scatter_add
-from varinf.graphs.scopes import Scopes, kept_entries, project, seats
+from varinf.graphs.scopes import Scopes, kept_entries, placed_entries, seats
 from varinf.graphs.structure import Structure
-
-# Pruning only saves time, so a long chain of implications is not followed to its end.
-_PRUNING_ROUNDS = 20
+from varinf.models.arc_consistency import live_entries
 
 
 def possible_states(structure: Structure, values: Floats) -> Bools:
     """The states that the evidence allows and that arc consistency does not rule out.
 
-    If some variable would be left with none, then Z = 0 and the last sound answer is returned.
+    If some variable is left with none, then Z = 0, which any one assignment shows. Each variable
+    then keeps its first allowed state.
     """
-    counts, kept = structure.variables.cardinalities, structure.allowed
-    sizes, zero = structure.scopes.sizes(counts), values == -np.inf
+    counts = structure.variables.cardinalities
+    zero = values == -np.inf
     if not zero.any():
-        return kept
+        return structure.allowed
+    sizes = structure.scopes.sizes(counts)
     has_zero = run_sum(zero, sizes) > 0
-    scopes, live = structure.scopes.take(has_zero), ~zero[np.repeat(has_zero, sizes)]
-    entry, seat, state = seats(scopes, counts)  # Each seat needs a live entry that takes it.
-    for _ in range(_PRUNING_ROUNDS):
-        entry, seat = entry[stays := live[entry]], seat[stays]
-        live[entry[~kept[state][seat]]] = False
-        supported = np.zeros(len(state), bool)
-        supported[seat[live[entry]]] = True
-        fewer = kept.copy()
-        fewer[state[~supported]] = False
-        if (fewer == kept).all() or not run_sum(fewer, counts).all():
-            break
-        kept = fewer
-    return kept
+    links = seats(structure.scopes.take(has_zero), counts)
+    _, kept = live_entries(*links, ~zero[np.repeat(has_zero, sizes)], structure.allowed)
+    if run_sum(kept, counts).all():
+        return kept
+    return ranges(0, counts) == np.repeat(np.maximum(structure.observed, 0), counts)
+
+
+class _Placement(NamedTuple):
+    """The leaves, and the leaf that holds each factor and each variable."""
+
+    leaves: Scopes
+    factor_homes: Ints
+    variable_homes: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,72 +61,79 @@ class Network:
         return np.flatnonzero(self.counts > 1)
 
     @cached_property
-    def _layout(self) -> tuple[Scopes, Scopes, Ints, Ints]:
-        """The factors' scopes, the leaves, each factor's leaf and each free variable's."""
-        scopes = self.structure.scopes.within(self.counts > 1)
+    def _scopes(self) -> Scopes:
+        """The factors' scopes over the free variables."""
+        return self.structure.scopes.within(self.counts > 1)
+
+    @cached_property
+    def _placement(self) -> _Placement:
+        scopes = self._scopes
         wide = np.flatnonzero(scopes.arities > 1)
         kinds = scopes.take(wide).sorted().kinds()
-        leaves = scopes.take(wide[np.unique(kinds, return_index=True)[1]])
-        alone = self.free[np.bincount(leaves.members, minlength=len(self.counts))[self.free] == 0]
-        leaves = leaves + Scopes.singles(alone) + Scopes.of([()])
-        holders = leaves.smallest_holders(self.counts)
-        homes = np.full(len(scopes), len(leaves) - 1)
-        homes[wide] = kinds
+        _, first_of_kind = np.unique(kinds, return_index=True)
+        leaves = scopes.take(wide[first_of_kind])
+        covered = np.bincount(leaves.members, minlength=len(self.counts)) > 0
+        leaves = leaves + Scopes.singles(self.free[~covered[self.free]]) + Scopes.of([()])
+
+        constants = len(leaves) - 1
+        variable_homes = np.where(self.counts > 1, leaves.smallest_holders(self.counts), constants)
+        factor_homes = np.full(len(scopes), constants)
+        factor_homes[wide] = kinds
         single = scopes.arities == 1
-        homes[single] = holders[scopes.take(single).members]
-        return scopes, leaves, homes, holders[self.free]
+        factor_homes[single] = variable_homes[scopes.take(single).members]
+        return _Placement(leaves, factor_homes, variable_homes)
 
     @property
     def leaves(self) -> Scopes:
         """The scopes of the merged tables."""
-        return self._layout[1]
+        return self._placement.leaves
 
     @cached_property
-    def _factor_map(self) -> tuple[Ints, Ints]:
+    def size(self) -> int:
+        """The entries of all leaves together."""
+        return int(self.leaves.sizes(self.counts).sum())
+
+    @cached_property
+    def factor_entries(self) -> tuple[Ints, Ints]:
         """Pairs of an entry of the leaves and an entry of the model's tables that it includes."""
-        scopes, _, homes, _ = self._layout
-        ours, theirs = self._pairs(homes, scopes, offsets(scopes.sizes(self.counts))[:-1])
+        homes = self._placement.factor_homes
+        ours, theirs = placed_entries(self.leaves, homes, self._scopes, self.counts)
         full = self.structure.variables.cardinalities
         return ours, kept_entries(self.structure.scopes, full, self.kept)[theirs]
 
     @cached_property
-    def _state_map(self) -> tuple[Ints, Ints]:
+    def _state_entries(self) -> tuple[Ints, Ints]:
         """Pairs of an entry of the leaves and a state; each state's entries add up to it."""
-        homes = np.full(len(self.counts), len(self.leaves) - 1)
-        homes[self.free] = self._layout[3]
+        homes = self._placement.variable_homes
         singles = Scopes.singles(np.arange(len(homes))).within(self.counts > 1)
-        ours, states = self._pairs(homes, singles, offsets(self.counts)[:-1])
+        ours, states = placed_entries(self.leaves, homes, singles, self.counts)
         return ours, np.flatnonzero(self.kept)[states]
-
-    def _pairs(self, homes: Ints, parts: Scopes, starts: Ints) -> tuple[Ints, Ints]:
-        sizes = self.leaves.sizes(self.counts)
-        ours = ranges(offsets(sizes)[homes], sizes[homes])
-        return ours, project(self.leaves.take(homes), parts, self.counts, starts)
 
     def tables(self, values: Array) -> Array:
         """The leaves' log tables, from the model's flat ones."""
-        ours, theirs = self._factor_map
-        return scatter_add(ours, values[theirs], self.leaves.sizes(self.counts).sum())
+        ours, theirs = self.factor_entries
+        return scatter_add(ours, values[theirs], self.size)
 
     def state_tables(self, weights: Array) -> Array:
         """What a log weight on each state of each variable adds to the leaves' tables."""
-        ours, states = self._state_map
-        return scatter_add(ours, weights[states], self.leaves.sizes(self.counts).sum())
+        ours, states = self._state_entries
+        return scatter_add(ours, weights[states], self.size)
 
     def marginals(self, beliefs: Array) -> Array:
         """The distribution of every variable over all its states, from the leaves' beliefs."""
-        ours, states = self._state_map
+        ours, states = self._state_entries
         return scatter_add(states, beliefs[ours], len(self.kept))
 
     def factor_marginals(self, beliefs: Array) -> Array:
         """The distribution of every factor's scope, laid out like the model's flat tables."""
-        ours, theirs = self._factor_map
+        ours, theirs = self.factor_entries
         size = self.structure.scopes.sizes(self.structure.variables.cardinalities).sum()
         return scatter_add(theirs, beliefs[ours], size)
 
     def states(self, entries: Ints) -> Ints:
         """Assignments `[variable, n]`, from the flat entry that each leaf takes: `[leaf, n]`."""
-        leaves, homes = self.leaves, self._layout[3]
+        leaves = self.leaves
+        homes = self._placement.variable_homes[self.free]
         holders = leaves.take(homes)
         strides = holders.strides(self.counts)[holders.locate(Scopes.singles(self.free))]
         within = entries[homes] - offsets(leaves.sizes(self.counts))[homes, None]

@@ -155,24 +155,33 @@ def project(wholes: Scopes, parts: Scopes, cardinalities: Ints, starts: Ints) ->
     return _walk(wholes, cardinalities, strides, starts)
 
 
-def seats(scopes: Scopes, cardinalities: Ints) -> tuple[Ints, Ints, Ints]:
-    """A seat is one state of one member of one scope.
+def placed_entries(
+    regions: Scopes, homes: Ints, parts: Scopes, cardinalities: Ints
+) -> tuple[Ints, Ints]:
+    """Place each table `parts[i]` in the region `regions[homes[i]]`, which holds its variables.
 
     Returns:
-        Pairs of an entry of the flat tables and a seat that it takes, as two arrays; and each
-        seat's place among the states of all variables.
+        Pairs of an entry of the regions' flat tables and the entry of the parts' flat tables that
+        agrees with it, as two arrays. Adding by the first multiplies the parts' log tables into
+        the regions; adding by the second marginalises the regions' beliefs onto the parts.
     """
-    owners, sizes, counts = (
-        scopes.owners,
-        scopes.sizes(cardinalities),
-        cardinalities[scopes.members],
-    )
+    sizes = regions.sizes(cardinalities)
+    region_entries = ranges(offsets(sizes)[homes], sizes[homes])
+    part_starts = offsets(parts.sizes(cardinalities))[:-1]
+    return region_entries, project(regions.take(homes), parts, cardinalities, part_starts)
+
+
+def seats(scopes: Scopes, cardinalities: Ints) -> tuple[Ints, Ints, Ints]:
+    """The links of the factor graph. A link entry is one state of one member of one scope.
+
+    Returns:
+        Pairs of an entry of the flat tables and a link entry that it sums into, as two arrays; and
+        each link entry's place among the states of all variables.
+    """
     members = Scopes.singles(scopes.members)
-    return (
-        ranges(offsets(sizes)[owners], sizes[owners]),
-        project(scopes.take(owners), members, cardinalities, offsets(counts)[:-1]),
-        ranges(offsets(cardinalities)[scopes.members], counts),
-    )
+    entries, link_entries = placed_entries(scopes, scopes.owners, members, cardinalities)
+    states = ranges(offsets(cardinalities)[scopes.members], cardinalities[scopes.members])
+    return entries, link_entries, states
 
 
 def kept_entries(scopes: Scopes, cardinalities: Ints, kept: Bools) -> Ints:
