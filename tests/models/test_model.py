@@ -61,7 +61,7 @@ def test_dtypes():
         (lambda: examples.asia().observe({"smoke": "maybe"}), "it has yes, no"),
         (lambda: examples.asia().observe({"smoke": -1}), "no state -1"),
         (lambda: examples.asia().observe({"smoke": [1, 2, 3]}), "2 likelihoods"),
-        (lambda: vi.Model({"a": ["1", "2"]}, []).observe({"a": 1}), "label or an index"),
+        (lambda: vi.Model({"a": ["1", "2"]}, []).observe({"a": 0}), "no state 0"),
     ],
 )
 def test_refusals_name_the_cause(build, words):

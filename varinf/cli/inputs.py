@@ -7,6 +7,7 @@ from typing import Any
 
 import varinf as vi
 from varinf._base.errors import InputError
+from varinf.models.evidence import state_index
 from varinf.models.model import Model
 
 
@@ -18,11 +19,12 @@ def load(options: Namespace) -> Model:
         raise InputError("--evidence needs a MODEL")
     else:
         model = vi.examples.ising_grid(5, coupling=(-1, 1), field=(-1, 1))
-    variables, observed = model.structure.variables, model.evidence
+    variables = model.structure.variables
+    observed = model.evidence
     for text in options.observe:
         with about(options, f"--observe {text}"):
             index, label = _split(model, text, "STATE")
-            state = variables.states(index)[variables.state(index, label)]
+            state = variables.states(index)[state_index(variables, index, label)]
             if observed.setdefault(variables.names[index], state) != state:
                 raise InputError("the variable is already observed in another state")
     for text in options.likelihood:
@@ -35,7 +37,11 @@ def load(options: Namespace) -> Model:
 def _split(model: Model, text: str, form: str) -> tuple[int, str]:
     """A variable and its value. Either may hold "=", so split where the left side is a name."""
     variables = model.structure.variables
-    splits = [(text[:i].strip(), text[i + 1 :].strip()) for i, c in enumerate(text) if c == "="]
+    splits = [
+        (text[:position].strip(), text[position + 1 :].strip())
+        for position, character in enumerate(text)
+        if character == "="
+    ]
     if not splits:
         raise InputError(f"expected NAME={form}")
     name, value = next((split for split in splits if split[0] in variables), splits[0])
@@ -55,4 +61,5 @@ def about(options: Namespace, *details: str) -> Iterator[None]:
 
 def given(options: Namespace, *names: str) -> dict[str, Any]:
     """Those of these options that were given, so that the rest keep the library's defaults."""
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
+    values = {name: getattr(options, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from varinf._base.arrays import Bools, Floats, Ints, ranges
+from varinf._base.arrays import Array, Bools, Floats, Ints, ranges
 from varinf._base.errors import InputError
 from varinf._base.memory import require
 from varinf._base.progress import progress_bar
@@ -15,9 +15,13 @@ from varinf.elimination.problem import Problem
 from varinf.elimination.queries import MAX_SECONDS
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.trees import OrderChoice
-from varinf.graphs.variables import Variables
+from varinf.graphs.variables import Name, Variables
+from varinf.models.evidence import ABSENT, UNOBSERVED, Evidence, state_indices
 from varinf.models.model import Model
 from varinf.models.results import Kind, Marginals
+
+Rows: TypeAlias = Iterable[Evidence] | Evidence | Array
+"""Rows of evidence: one by one, as named columns, or as an array of state indices."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class Batch:
 
 def exact_batch(
     model: Model,
-    rows: Any,
+    rows: Rows,
     order: OrderChoice = "search",
     *,
     memory: float | None = None,
@@ -46,72 +50,114 @@ def exact_batch(
 ) -> Batch:
     """ln Z and all marginals given each row of evidence, on top of the model's own, by one plan.
 
-    `rows` is a list of maps from name to state; a map from name to a column of states, such as a
-    data frame; or an integer array `[row, variable]` of state indices. A missing value is an absent
-    key, None or NaN; in an integer array, -1. The other arguments are those of `exact`, and
-    `max_seconds` is for one row.
+    The elimination is planned once, and many rows go through it together. For the evidence e of
+    each row,
 
-    >>> from varinf.examples import asia
-    >>> exact_batch(asia(), [{"smoke": "yes"}, {"tub": "yes", "either": "no"}]).log_z.round(4)
-    array([-0.6931,    -inf])
+        ln Z(e) = ln Σ_x P̃(x) [x agrees with e]
+
+    Args:
+        model: the model, with any evidence that all rows share.
+        rows: a list of maps from name to state; a map from name to a column of states, such as a
+            data frame; or an integer array `[row, variable]` of state indices. States are named as
+            for `Model.observe`. A missing value is an absent key, None, NaN or NA; in an integer
+            array, -1.
+        order: the elimination order, or how to find one, as for `exact`.
+        memory: the most bytes that the tables may take; by default, a share of what is free.
+        max_seconds: the longest that one row may be expected to take.
+        progress: whether to show a progress bar.
+
+    Returns:
+        A `Batch`, with `log_z[row]`, `marginals[name][row, state]` and `possible[row]`.
+
+    Example:
+        >>> from varinf.examples import asia
+        >>> exact_batch(asia(), [{"smoke": "yes"}, {"tub": "yes", "either": "no"}]).log_z.round(4)
+        array([-0.6931,    -inf])
+
+    Source:
+        Koller and Friedman, section 10.2: sum-product message passing in a clique tree.
     """
-    variables, limits = model.structure.variables, Limits(memory, max_seconds)
-    observed = _states(variables, rows)
-    count, full = len(observed), variables.cardinalities
-    require(8 * count * full.sum(), f"the marginals of {count} rows")
+    variables = model.structure.variables
+    cardinalities = variables.cardinalities
+    limits = Limits(memory, max_seconds)
+    observed = observed_states(variables, rows)
+    row_count = len(observed)
+    require(8 * row_count * cardinalities.sum(), f"the marginals of {row_count} rows")
+
     problem = Problem.of(model, order, limits)
-    network, tables = problem.network, problem.network.tables(model.host_flat())
+    network = problem.network
+    tables = network.tables(model.host_flat())
     # Each variable gets a table of its own for the rows' evidence; its belief is the marginal.
-    singles = Scopes.singles(np.arange(len(full))).within(network.counts > 1)
-    engine = problem.engine.batched(max(count, 1), limits, singles + Scopes.of([()]))
-    owners, states = np.repeat(np.arange(len(full)), network.counts), ranges(0, full)[network.kept]
-    log_z, marginals = np.zeros(count), np.zeros((full.sum(), count))
+    singles = Scopes.singles(np.arange(len(variables))).within(network.counts > 1)
+    engine = problem.engine.batched(max(row_count, 1), limits, singles + Scopes.of([()]))
+    # The variable and the state of each entry of those tables.
+    entry_variables = np.repeat(np.arange(len(variables)), network.counts)
+    entry_states = ranges(0, cardinalities)[network.kept]
+
+    log_z = np.zeros(row_count)
+    marginals = np.zeros((cardinalities.sum(), row_count))
     with progress_bar(progress, "exact inference") as tick:
-        for start in range(0, count, engine.rows):
-            part = slice(start, start + engine.rows)
-            given = observed[part].T[owners]
-            done, evidence = given.shape[1], np.zeros((len(owners) + 1, engine.rows))
-            evidence[:-1, :done][(given >= 0) & (given != states[:, None])] = -np.inf
+        for start in range(0, row_count, engine.rows):
+            chunk = slice(start, start + engine.rows)
+            given = observed[chunk].T[entry_variables]
+            size = given.shape[1]  # The last chunk may not fill the engine's rows.
+            excluded = (given != UNOBSERVED) & (given != entry_states[:, None])
+            evidence = np.zeros((len(entry_variables) + 1, engine.rows))
+            evidence[:-1, :size][excluded] = -np.inf
             totals, beliefs = engine.calibrate(np.concatenate([tables, evidence.ravel()]), limits)
-            log_z[part], marginals[network.kept, part] = totals[:done], beliefs[:-1, :done]
-            tick(done / count)
+            log_z[chunk] = totals[:size]
+            marginals[network.kept, chunk] = beliefs[:-1, :size]
+            tick(size / row_count)
     return Batch(log_z, Marginals(model.structure, marginals.T))
 
 
-def _states(variables: Variables, rows: Any) -> Ints:
+def observed_states(variables: Variables, rows: Rows) -> Ints:
     """The rows as state indices `[row, variable]`, with -1 for a missing value."""
-    if hasattr(rows, "ndim") and not hasattr(rows, "items"):
-        rows = np.asarray(rows)
-        if rows.dtype.kind not in "iu" or rows.shape[1:] != (len(variables),):
-            raise InputError(f"an array of rows must hold integers [row, {len(variables)}]")
-        for row, variable in np.argwhere((rows < -1) | (rows >= variables.cardinalities))[:1]:
-            name, state = variables.names[variable], rows[row, variable]
-            raise InputError(f"row {row}: variable {name} has no state {state}")
-        return rows  # type: ignore[no-any-return]
     if hasattr(rows, "items"):
-        columns: Mapping[Any, list[Any]] = {name: list(column) for name, column in rows.items()}
-        lengths = {len(column) for column in columns.values()} or {0}
+        columns = [(name, _values(name, column)) for name, column in rows.items()]
+        lengths = {len(column) for _, column in columns}
+        if len(lengths) > 1:
+            raise InputError(f"the columns differ in length: {sorted(lengths)}")
+        row_count = max(lengths, default=0)
+    elif hasattr(rows, "ndim"):
+        return _checked_indices(variables, rows)
     else:
-        lengths = {len(rows := list(rows))}
-        names = dict.fromkeys(name for row in rows for name in row)
-        columns = {name: [row.get(name) for row in rows] for name in names}
-    if len(lengths) > 1:
-        raise InputError(f"the columns differ in length: {sorted(lengths)}")
-    observed = np.full((lengths.pop(), len(variables)), -1, np.int32, order="F")
-    for variable, column in zip(variables.indices(columns), columns.values(), strict=True):
-        observed[:, variable] = list(_column(variables, variable, column))
+        records = list(map(_record, rows))
+        names = dict.fromkeys(name for record in records for name in record)
+        columns = [(name, [record.get(name, ABSENT) for record in records]) for name in names]
+        row_count = len(records)
+    observed = np.full((row_count, len(variables)), UNOBSERVED, np.int32, order="F")
+    indices = variables.indices(name for name, _ in columns)
+    for variable, (_, column) in zip(indices, columns, strict=True):
+        observed[:, variable] = state_indices(variables, variable, column)
     return observed
 
 
-def _column(variables: Variables, variable: int, column: list[Any]) -> Iterable[int]:
-    known = {}
-    for value in dict.fromkeys(column):
-        # A data frame marks a missing value by NaN or NA; NaN turns its integers into floats.
-        if value is None or str(value == value) != "True":
-            continue
-        whole = isinstance(value, float | np.floating) and value.is_integer()
-        try:
-            known[value] = variables.state(variable, int(value) if whole else value)
-        except InputError as error:
-            raise InputError(f"row {column.index(value)}: {error}") from None
-    return (known.get(value, -1) for value in column)
+def _checked_indices(variables: Variables, rows: Array) -> Ints:
+    indices = np.asarray(rows)
+    if indices.dtype.kind not in "iu" or indices.shape[1:] != (len(variables),):
+        raise InputError(f"an array of rows must hold integers [row, {len(variables)}]")
+    if np.ma.is_masked(rows):
+        indices = np.where(rows.mask, UNOBSERVED, indices.astype(np.int64))
+    outside = np.argwhere((indices < UNOBSERVED) | (indices >= variables.cardinalities))
+    if len(outside):
+        row, variable = outside[0]
+        name = variables.names[variable]
+        raise InputError(f"row {row}: variable {name} has no state {indices[row, variable]}")
+    return indices
+
+
+def _values(name: Name, column: Any) -> list[object]:
+    """A column's values, whether it is a list, an array or a column of a data frame."""
+    values = column.tolist() if hasattr(column, "tolist") else column
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"column {name} must be a list of states, with one for each row")
+    return list(values)
+
+
+def _record(row: Evidence) -> Mapping[Name, object]:
+    if isinstance(row, dict):
+        return row
+    if not hasattr(row, "items"):
+        raise InputError(f"a row must map names to states, not be a {type(row).__name__}")
+    return dict(row.items())

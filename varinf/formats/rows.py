@@ -3,8 +3,7 @@
 import csv
 import io
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -15,10 +14,14 @@ from varinf._base.errors import InputError
 from varinf._base.memory import require
 from varinf.formats.text import read_text
 from varinf.graphs.variables import Name, Variables
+from varinf.models.evidence import UNOBSERVED, NoSuchStateError, spelled_like, state_index
 from varinf.models.model import Model
 
 MISSING = ("", "?", "*", "na", "n/a", "nan", "null")
 """Cells that mean "not observed", in any letter case, unless the variable has such a state."""
+
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,(?!\d{3}$)\d*")
+"""A number such as 2,5. In 2,500 the comma may mark thousands, so that is left as text."""
 
 
 def read_rows(path: str | PathLike[str], model: Model) -> Ints:
@@ -27,61 +30,80 @@ def read_rows(path: str | PathLike[str], model: Model) -> Ints:
     Cells are separated by commas, semicolons or tabs. Blank lines are skipped, and so is a first
     column without a name, which data frames write their index to.
     """
-    variables, text = model.structure.variables, read_text(path := Path(path))
-    head = re.sub(r'"[^"]*"', "", text.lstrip().partition("\n")[0])
+    path = Path(path)
+    variables = model.structure.variables
+    text = read_text(path)
     reader = csv.reader(
-        io.StringIO(text), delimiter=max(",;\t", key=head.count), skipinitialspace=True, strict=True
+        io.StringIO(text), delimiter=_delimiter(text), skipinitialspace=True, strict=True
     )
     try:
-        header = next((cells for cells in reader if "".join(cells).strip()), [])
+        header = next((cells for cells in reader if not _is_blank(cells)), [])
         columns = _columns(variables, header)
-        # A lone empty cell is a missing value if there is one column, and else a blank line.
-        lone = len(header) == 1
-        records = (c for c in reader if len(c) > 1 or (lone and c == [""]) or "".join(c).strip())
-        require(8 * text.count("\n") * len(variables), "holding these rows")
-        observed = np.full((text.count("\n"), len(variables)), -1, np.int32)
+        most_rows = text.count("\n")
+        require(8 * most_rows * len(variables), "holding these rows")
+        observed = np.full((most_rows, len(variables)), UNOBSERVED, np.int32)
         known: dict[tuple[int, str], int] = {}
-        count = 0
-        for count, cells in enumerate(records, 1):
-            if len(cells) != len(header):
-                raise InputError(f"the header has {len(header)} cells and this row {len(cells)}")
+        row_count = 0
+        for cells in _records(reader, len(header)):
             for position, cell in enumerate(cells):
-                if (variable := columns.get(position)) is not None:
+                variable = columns.get(position)
+                if variable is not None:
                     if (variable, cell) not in known:
                         known[variable, cell] = _state(variables, variable, cell.strip())
-                    observed[count - 1, variable] = known[variable, cell]
-                elif position and cell.strip():
+                    observed[row_count, variable] = known[variable, cell]
+                elif position > 0 and cell.strip():
                     raise InputError(f"column {position + 1} holds {cell!r} but has no name")
+            row_count += 1
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}, line {max(reader.line_num, 1)}: {error}") from None
-    return observed[:count]
+    return observed[:row_count]
+
+
+def _delimiter(text: str) -> str:
+    """The separator that the header uses most, outside quotes."""
+    header = text.lstrip().partition("\n")[0]
+    unquoted = re.sub(r'"[^"]*"', "", header)
+    return max(",;\t", key=unquoted.count)
+
+
+def _is_blank(cells: Sequence[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def _records(lines: Iterable[list[str]], width: int) -> Iterator[list[str]]:
+    """The lines that are rows, each with as many cells as the header."""
+    for cells in lines:
+        # A lone empty cell is a missing value if there is one column, and else a blank line.
+        is_missing_value = width == 1 and cells == [""]
+        if len(cells) <= 1 and _is_blank(cells) and not is_missing_value:
+            continue
+        if len(cells) != width:
+            raise InputError(f"the header has {width} cells and this row {len(cells)}")
+        yield cells
 
 
 def _columns(variables: Variables, header: Sequence[str]) -> dict[int, int]:
-    names = {position: cell.strip() for position, cell in enumerate(header) if cell.strip()}
-    if not names:
+    """The variable of each column that has a name."""
+    headings = {position: cell.strip() for position, cell in enumerate(header) if cell.strip()}
+    if not headings:
         raise InputError("expected a header that names variables")
-    spelled = (
-        name if name in variables else _match(name, variables.names) for name in names.values()
-    )
-    return dict(zip(names, variables.indices(spelled), strict=True))
+    names = (_name(variables, heading) for heading in headings.values())
+    return dict(zip(headings, variables.indices(names), strict=True))
+
+
+def _name(variables: Variables, heading: str) -> Name:
+    if heading in variables:
+        return heading
+    alike = spelled_like(heading, variables.names)
+    return variables.names[alike[0]] if len(alike) == 1 else heading
 
 
 def _state(variables: Variables, variable: int, cell: str) -> int:
-    states = variables.states(variable)
-    # A spreadsheet changes letter case, and a data frame writes 1 as 1.0.
-    for text in (cell, re.sub(r"^(\d+)[.,]0*$", r"\1", cell)):
-        if (label := _match(text, states)) in states:
-            return states.index(label)
-    return -1 if cell.casefold() in MISSING else variables.state(variable, cell)
-
-
-def _match(text: str, labels: Iterable[Name]) -> Name:
-    """The label spelled like `text`, or the only one that differs in case or in Unicode form."""
-    alike = [label for label in labels if _folded(label) == _folded(text)]
-    exact = [label for label in alike if str(label) == text]
-    return (exact or alike)[0] if exact or len(alike) == 1 else text
-
-
-def _folded(label: Name) -> str:
-    return unicodedata.normalize("NFC", str(label)).casefold()
+    try:
+        return state_index(variables, variable, cell)
+    except NoSuchStateError:
+        if cell.casefold() in MISSING:
+            return UNOBSERVED
+        if _DECIMAL_COMMA.fullmatch(cell):
+            return state_index(variables, variable, cell.replace(",", "."))
+        raise
