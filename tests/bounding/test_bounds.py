@@ -1,4 +1,5 @@
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -15,11 +16,8 @@ from oracle import (
 )
 
 import varinf as vi
-from varinf.bounding import lower, upper
-from varinf.bounding.clamping import ClampTree
-from varinf.bounding.survey import Survey
+from varinf.bounding.search import lower, upper
 from varinf.bounding.weighted import WeightedMiniBuckets
-from varinf.elimination.factors import Factors
 from varinf.graphs.orders import eliminate
 
 
@@ -34,14 +32,14 @@ def assert_valid(interval, log_z, slack=0.0):
 @given(seeds, st.sampled_from([1, 300]), st.sampled_from([0, 0.1, 0.3]), st.integers(1, 3))
 def test_every_step_is_valid(seed, scale, zeros, max_cluster):
     model = random_model(seed, n=8, factors=16, zeros=zeros, scale=scale)
-    interval, oracle = vi.bounds(model, max_cluster=max_cluster, seconds=0.15), Enumeration(model)
+    interval, oracle = vi.bounds(model, max_cluster=max_cluster, steps=150), Enumeration(model)
     assert_valid(interval, oracle.log_z)
 
 
 @needs_corpus
 @pytest.mark.parametrize("name", corpus_names(lambda entry: "log_z" in entry))
 def test_every_step_is_valid_on_the_corpus(name):
-    interval = vi.bounds(corpus_model(name), max_cluster=4, seconds=0.7)
+    interval = vi.bounds(corpus_model(name), max_cluster=4, steps=40)
     assert_valid(interval, CORPUS[name]["log_z"], CORPUS[name]["log_z_tolerance"])
     assert np.isfinite(interval.upper)
 
@@ -52,7 +50,7 @@ def test_z_of_zero_is_proved_where_arc_consistency_cannot():
 
 
 def test_the_lower_bound_is_finite_with_zeros():
-    interval = vi.bounds(ring([[[1, 1], [0, 1]]] * 3), max_cluster=1, seconds=0.5)
+    interval = vi.bounds(ring([[[1, 1], [0, 1]]] * 3), max_cluster=1, steps=50)
     assert -1e-9 < interval.lower <= np.log(2) <= interval.upper
 
 
@@ -77,7 +75,7 @@ def test_without_a_cap_a_small_model_is_exact(seed, zeros):
 def test_marginals_lie_in_their_ranges(seed, scale, zeros):
     model = random_model(seed, n=7, factors=14, zeros=zeros, scale=scale, possible=True)
     names, oracle = ["x0", "x1"], Enumeration(model)
-    interval = vi.bounds(model, max_cluster=2, seconds=0.3, marginals=names)
+    interval = vi.bounds(model, max_cluster=2, steps=200, marginals=names)
     assert_valid(interval, oracle.log_z)
     for name in names:
         least, most = interval.marginals[name]
@@ -88,15 +86,6 @@ def test_marginals_lie_in_their_ranges(seed, scale, zeros):
 def test_ranges_close_where_exact_inference_is_in_reach():
     interval = vi.bounds(vi.examples.asia().observe({"xray": "yes"}), marginals=["lung"])
     np.testing.assert_allclose(interval.marginals["lung"], [[0.4887, 0.5113]] * 2, atol=1e-4)
-
-
-def test_clamping_closes_what_mini_buckets_cannot():
-    model = vi.examples.ising(7, vi.examples.complete_edges(7), (-2, 2), (-1, 1))
-    factors, log_z = Factors.of(model), Enumeration(model).log_z
-    search = upper.UpperSearch(factors, upper.Room(3, 1e6), Survey.of(factors))
-    list(search.track(1))
-    *_, below, above = ClampTree(search).upper_track(10)
-    assert log_z - 1e-9 < below.value <= log_z <= above.value < log_z + 1e-9 < search.best.bound
 
 
 def test_no_table_passes_the_cap(monkeypatch):
@@ -117,7 +106,7 @@ def test_no_table_passes_the_cap(monkeypatch):
 
     monkeypatch.setattr(upper, "mini_buckets", built)
     monkeypatch.setattr(lower, "tractable_blocks", chosen)
-    vi.bounds(vi.examples.ising_grid(8, (-2, 2), (-1, 1)), max_cluster=4, seconds=2)
+    vi.bounds(vi.examples.ising_grid(8, (-2, 2), (-1, 1)), max_cluster=4, steps=300)
     assert max(widths["upper"]) == max(widths["lower"]) == 4
 
 
@@ -136,28 +125,58 @@ def test_ctrl_c_returns_the_best_so_far(monkeypatch):
     assert_valid(interval, vi.exact(model).log_z)
 
 
-def test_no_time_at_all_still_gives_a_valid_interval():
+@pytest.mark.parametrize("budget", [{"seconds": 0}, {"steps": 0}, {"seconds": 0, "steps": 50}])
+def test_no_budget_at_all_still_gives_a_valid_interval(budget):
     model = vi.examples.ising_grid(6, (-2, 2), (-1, 1))
-    interval = vi.bounds(model, seconds=0)
+    interval = vi.bounds(model, **budget)
     assert_valid(interval, vi.exact(model).log_z)
-    assert np.isfinite(interval.upper)
+    assert np.isfinite([interval.lower, interval.upper]).all() and interval.steps == 0
 
 
-@settings(max_examples=15)
-@given(seeds, st.sampled_from([0, 0.1]))
-def test_clamping_is_valid_at_any_depth_with_mixed_cardinalities(seed, zeros):
-    model = random_model(seed, n=9, factors=45, zeros=zeros, possible=True)
-    factors, log_z = Factors.of(model), Enumeration(model).log_z
-    search = upper.UpperSearch(factors, upper.Room(3, 1e6), Survey.of(factors))
-    list(search.track(1))
-    tree = ClampTree(search)
-    for bound in filter(None, itertools.islice(tree.upper_track(10), 0 if search.exact else 3000)):
-        assert bound.value >= log_z if bound.kind == "upper" else bound.value <= log_z
+def outcome(interval):
+    """Everything about an interval but its times."""
+    ranges = {name: np.array(found).tolist() for name, found in interval.marginals.items()}
+    return str(interval), interval.steps, [point[1:] for point in interval.trace], ranges
 
 
-def test_a_model_with_many_factors_starts_from_a_quick_order():
-    model = vi.examples.ising(3300, vi.examples.grid_edges(1100, 3), (-1, 1), (-1, 1))
-    factors = Factors.of(model)
-    search = upper.UpperSearch(factors, upper.Room(2, 1e6), Survey.of(factors))
-    first = next(search.track())
-    assert first.method == "weighted mini-bucket" and first.value > vi.exact(model).log_z
+@pytest.mark.parametrize(
+    ("model", "arguments"),
+    [
+        (vi.examples.ising_grid(6, (-2, 2), (-1, 1)), {"max_cluster": 3, "marginals": [7]}),
+        (vi.examples.ising_grid(6, (-2, 2), (-1, 1)), {}),
+        (vi.examples.spin_glass(3, 2.0), {"max_cluster": 2, "steps": 1500}),
+    ],
+    ids=["clamping", "exact", "messages"],
+)
+def test_steps_alone_repeat_exactly_under_a_clock_that_jumps(model, arguments, monkeypatch):
+    arguments = {"steps": 500} | arguments
+    steady = vi.bounds(model, **arguments)
+    jumps = np.random.default_rng(0).choice([1e-6, 0.1, 1000], 997)
+    readings = itertools.accumulate(itertools.cycle(jumps.tolist()))
+    monkeypatch.setattr(time, "perf_counter", lambda: next(readings))
+    jumping = vi.bounds(model, **arguments)
+    assert jumping.seconds > 1000
+    assert outcome(jumping) == outcome(steady)
+
+
+def test_with_both_budgets_the_first_to_end_stops_the_work(monkeypatch):
+    model = vi.examples.ising_grid(6, (-2, 2), (-1, 1))
+    by_steps = vi.bounds(model, max_cluster=3, steps=100, seconds=1e4)
+    assert by_steps.steps == 100
+    assert outcome(by_steps) == outcome(vi.bounds(model, max_cluster=3, steps=100))
+
+    readings = itertools.count(step=1e-3)
+    monkeypatch.setattr(time, "perf_counter", lambda: next(readings))
+    for steps in (300, 10**9):
+        by_seconds = vi.bounds(model, max_cluster=3, steps=steps, seconds=2)
+        assert 0 < by_seconds.steps < 300 and by_seconds.seconds == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"steps": -1}, {"steps": 2.5}, {"steps": True}, {"seconds": np.nan}, {"max_cluster": 0}],
+    ids=str,
+)
+def test_a_budget_that_makes_no_sense_is_refused_by_name(arguments):
+    with pytest.raises(vi.InputError, match=next(iter(arguments))):
+        vi.bounds(vi.examples.asia(), **arguments)

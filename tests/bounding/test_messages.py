@@ -5,9 +5,11 @@ import pytest
 from oracle import Enumeration, random_model
 
 import varinf as vi
+from varinf.bounding.attractive import is_attractive
 from varinf.bounding.differentiable import MiniBucketBound
-from varinf.bounding.messages import bethe_track, certificate, reweighted_track
-from varinf.bounding.strategy import is_attractive
+from varinf.bounding.messages import certificate
+from varinf.bounding.search.budget import Budget
+from varinf.bounding.search.message_passing import bethe_track, trw_track
 from varinf.elimination.factors import Factors
 
 
@@ -35,7 +37,7 @@ def test_attractive_bethe_is_a_lower_bound_whichever_states_are_swapped(seed):
     model = vi.examples.ising(9, edges, signs * rng.uniform(0, 2, 12), (-1, 1), seed=seed)
     factors = Factors.of(model)
     assert is_attractive(factors)
-    values = [bound.value for bound in bethe_track(factors)]
+    values = [bound.lower for bound in bethe_track(factors, Budget.of(None, 2000))]
     assert max(values) <= Enumeration(model).log_z
     assert values[-1] == pytest.approx(vi.solve(vi.Bethe(model)).log_z, abs=1e-6)
 
@@ -62,9 +64,9 @@ def test_gradient_solvers_tighten_it_validly(optimizer):
     assert Enumeration(model).log_z <= found.trace.min() == found.upper < found.trace[0] - 0.1
 
 
-def test_the_reweighted_track_falls_to_the_trw_value_through_valid_steps():
+def test_the_trw_track_falls_to_the_trw_value_through_valid_steps():
     model = vi.examples.spin_glass(3, 2.0)
-    values = [bound.value for bound in reweighted_track(Factors.of(model))]
+    values = [bound.upper for bound in trw_track(Factors.of(model), Budget.of(None, 2000))]
     optimum = vi.solve(vi.TreeReweighted(model)).log_z
     assert min(values) >= optimum - 1e-9 > Enumeration(model).log_z
     assert values[-1] == pytest.approx(optimum, abs=1e-6)

@@ -1,5 +1,20 @@
-"""Guaranteed bounds on ln Z. `differentiable` and `messages` load JAX; the rest does not."""
+"""Guaranteed bounds on ln Z.
 
-from varinf.bounding.interval import Bounds, Range, bounds
+The files of this package say why a number is a bound, each in its docstring. The subpackage
+`search` only chooses what to evaluate: a poor choice there makes an interval wide, not wrong.
+
+    bound        what a bound is, the margin for rounding, and two bounds that take no work
+    weighted     upper: weighted mini-buckets, for any partition, shifts and weights
+    stages       those mini-buckets as flat arrays
+    mean_field   lower: structured mean field, for any blocks and any start
+    messages     upper: the certificate of any TRW messages; lower: Bethe at consistent beliefs
+    attractive   the models on which Bethe is a lower bound
+    parts        both: Z as a sum of parts, and the ranges of probabilities that follow
+
+`interval` holds `bounds` itself. Only `differentiable` and the message methods load JAX.
+"""
+
+from varinf.bounding.interval import Bounds, bounds
+from varinf.bounding.parts import Range
 
 __all__ = ["Bounds", "Range", "bounds"]

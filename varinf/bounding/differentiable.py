@@ -1,6 +1,5 @@
 """The weighted mini-bucket bound as a JAX function, for any optimiser to tighten."""
 
-from collections import deque
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +11,13 @@ from varinf._base.arrays import Array, Floats, namespace
 from varinf._base.callback import on_host
 from varinf._base.errors import InputError
 from varinf._base.precision import precise
-from varinf.bounding.survey import Survey
-from varinf.bounding.upper import Room, UpperSearch
+from varinf.bounding.search import settings
+from varinf.bounding.search.guide import Guide
+from varinf.bounding.search.upper import SizeLimit, UpperSearch
 from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network
 from varinf.models.model import Model
 from varinf.solvers.gradient import Gradient
-
-_TRIES = 3
 
 
 class Tightened(NamedTuple):
@@ -46,15 +44,19 @@ class MiniBucketBound:
     def __init__(self, model: Model, max_cluster: int) -> None:
         if max_cluster < 1:
             raise InputError(f"max_cluster must be at least 1, not {max_cluster}")
-        self.model, self._network = model, Network(model.structure, model.structure.allowed)
-        network = self._network
+        self.model = model
+        # Zeros rule out no states here, since other tables may be given later.
+        network = Network(model.structure, model.structure.allowed)
+        self._network = network
         factors = Factors(network.leaves, network.counts, network.tables(model.host_flat()))
-        search = UpperSearch(factors, Room.within(max_cluster, np.inf), Survey.of(factors))
-        deque(search.track(_TRIES), maxlen=0)
+        size_limit = SizeLimit.within_memory(max_cluster, np.inf)
+        search = UpperSearch(factors, size_limit, Guide.of(factors))
+        for _ in search.track(settings.SHORT_RACE_CANDIDATES):
+            pass
         assert search.best is not None
         self._function = search.best.function
-        self.start = np.zeros(self._function.parameters)
-        self._bound = jax.custom_jvp(lambda *arguments: self._both(*arguments)[0])
+        self.start = np.zeros(self._function.parameter_count)
+        self._bound = jax.custom_jvp(lambda *arguments: self._on_host(*arguments)[0])
         self._bound.defjvp(self._slope)
 
     def __call__(self, parameters: Array, model: Model | None = None) -> Array:
@@ -94,15 +96,20 @@ class MiniBucketBound:
         function = self._function.with_factors(
             Factors(ours.scopes, ours.counts, logs.astype(float))
         )
-        bound, gradient, details = function.evaluate(np.asarray(parameters, float))
+        found = function.evaluate(np.asarray(parameters, float))
+        bound = found.bound.upper
         if logs.dtype != float and np.isfinite(bound):  # The way back to float32 rounds outward.
             bound += np.abs(np.spacing(logs.dtype.type(bound)))
-        return np.concatenate([[bound], gradient, details.beliefs])
+        return np.concatenate([[bound], found.gradient, found.beliefs])
 
-    def _both(self, parameters: Array, logs: Array) -> Array:
+    def _on_host(self, parameters: Array, logs: Array) -> Array:
+        """`_evaluate`, as a JAX operation."""
         size = 1 + len(parameters) + len(logs)
         return on_host(self._evaluate, (size,), parameters.dtype, parameters, logs)
 
-    def _slope(self, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
-        both = self._both(*primals)
-        return both[0], jnp.sum(both[1:] * jnp.concatenate(tangents))
+    def _slope(
+        self, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
+        """The bound, and its derivative along the tangents."""
+        packed = self._on_host(*primals)
+        return packed[0], jnp.sum(packed[1:] * jnp.concatenate(tangents))

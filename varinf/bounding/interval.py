@@ -4,36 +4,30 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
 from varinf._base import deadline
-from varinf._base.arrays import Floats
 from varinf._base.errors import InputError
-from varinf._base.progress import progress_bar
-from varinf.bounding.side import Best, Bound
-from varinf.bounding.strategy import tighten
+from varinf._base.progress import Progress, progress_bar
+from varinf.bounding.bound import EXACT, Best, Bound, by_largest_entries, by_uniform_distribution
+from varinf.bounding.parts import Range, probability_range, sum_over_states
+from varinf.bounding.search import settings
+from varinf.bounding.search.budget import Budget
+from varinf.bounding.search.strategy import tighten
+from varinf.elimination.factors import Factors
 from varinf.graphs.variables import Name
 from varinf.models.model import Model
-from varinf.models.results import Kind
-
-_CLOSED = 1e-11  # An interval this narrow, for the size of its ends, is ln Z but for rounding.
 
 
-class Step(NamedTuple):
+class TracePoint(NamedTuple):
     """The interval after this many seconds."""
 
     seconds: float
     lower: float
     upper: float
-
-
-class Range(NamedTuple):
-    """lower ≤ P(x = s) ≤ upper, for each state s of a variable."""
-
-    lower: Floats
-    upper: Floats
 
 
 @dataclass(frozen=True)
@@ -42,6 +36,7 @@ class Bounds:
 
     Attributes:
         lower_method, upper_method: what gave each side.
+        seconds, steps: how many were taken.
         trace: the interval each time it narrowed.
         marginals: a `Range` for each variable that was asked for; none if Z = 0.
         interrupted: whether Ctrl-C ended the work.
@@ -52,9 +47,10 @@ class Bounds:
     lower_method: str
     upper_method: str
     seconds: float
-    trace: tuple[Step, ...] = field(repr=False)
-    marginals: Mapping[Any, Range] = field(default_factory=dict)
+    trace: tuple[TracePoint, ...] = field(repr=False)
+    marginals: Mapping[Name, Range] = field(default_factory=dict)
     interrupted: bool = False
+    steps: int = 0
 
     @property
     def possible(self) -> bool:
@@ -75,119 +71,161 @@ def bounds(
     model: Model,
     *,
     max_cluster: int | None = None,
-    seconds: float = 10.0,
+    seconds: float | None = None,
+    steps: int | None = None,
     marginals: Iterable[Name] = (),
     progress: bool = False,
 ) -> Bounds:
-    """Bound ln Z from both sides. Every step is valid, with zeros too; Ctrl-C returns the best yet.
+    """Bound ln Z from both sides, and narrow the interval until the budget ends.
+
+    The interval is valid after every step, with zeros too, so Ctrl-C returns the best one yet.
+    Any distribution Q gives a lower bound. An upper bound comes from variable elimination in which
+    Hölder's inequality splits each sum that is too large, with weights w_r that sum to 1:
+
+        ln Z ≥ E_Q[ln P̃] + H(Q)          Σ_x Π_r f_r ≤ Π_r (Σ_x f_r^(1/w_r))^w_r
+
+    Clamping variables, and adding up the bounds on the parts, tightens both sides.
 
     Args:
         model: the model, with its evidence.
         max_cluster: the most variables in any table, other than the model's own. By default, what
-            time and memory allow; if that is enough, both sides are the exact value.
-        seconds: the time for everything. The answer comes sooner if the interval closes.
-        marginals: variables whose probabilities are to be bounded too. They share the time.
+            the budget and memory allow; if that is enough, both sides are the exact value.
+        seconds: the time for everything. It is 10 if neither budget is given.
+        steps: the number of small pieces of work, such as one evaluation of the upper bound or one
+            update of Q. With `steps` alone no choice depends on the clock, so the interval repeats
+            exactly. With both budgets, the first to end stops the work.
+        marginals: variables whose probabilities are to be bounded too. They share the budget.
         progress: show a bar on standard error if the job is long.
 
-    >>> import varinf as vi
-    >>> model = vi.examples.ising_grid(6, coupling=(-1, 1), field=(-1, 1))
-    >>> vi.exact(model).log_z in bounds(model, max_cluster=3, seconds=1)
-    True
+    Returns:
+        The `Bounds`: `lower`, `upper`, the method that gave each, and the marginals' ranges. They
+        come before the budget ends if the interval closes.
+
+    Example:
+        >>> import varinf as vi
+        >>> model = vi.examples.ising_grid(6, coupling=(-1, 1), field=(-1, 1))
+        >>> interval = bounds(model, max_cluster=3, steps=200)
+        >>> vi.exact(model).log_z in interval
+        True
+        >>> interval.upper == bounds(model, max_cluster=3, steps=200).upper
+        True
+
+    Source:
+        Koller and Friedman, sections 11.1 and 11.5, for the lower bound. Liu and Ihler (2011) for
+        weighted mini-buckets, and Weller and Domke (2016) for clamping.
     """
-    check_effort(max_cluster, seconds)
-    began, variables, whole = time.perf_counter(), model.structure.variables, Best()
+    check_effort(max_cluster, seconds, steps)
+    if seconds is None and steps is None:
+        seconds = settings.DEFAULT_SECONDS
+    budget = Budget.of(seconds, steps)
+    variables = model.structure.variables
     chosen = variables.indices([marginals] if isinstance(marginals, str) else marginals)
-    parts = {v: [Best() for _ in variables.states(v)] for v in chosen}
-    trace: list[Step] = []
-    interrupted, ticked = False, 0.0
+    whole = Best()
+    parts = {variable: [Best() for _ in variables.states(variable)] for variable in chosen}
 
-    def record() -> None:
-        nonlocal ticked
-        step = Step(time.perf_counter() - began, whole.lower.value, whole.upper.value)
-        if not trace or trace[-1][1:] != step[1:]:
-            trace.append(step)
-        tick((step.seconds - ticked) / max(seconds, 1))
-        ticked = step.seconds
-
-    def left() -> float:
-        return began + seconds - time.perf_counter()
-
-    with progress_bar(progress, "bounds") as tick:
+    interrupted = False
+    with progress_bar(progress, "bounds") as advance:
+        trace = _Trace(whole, budget, advance)
         try:
-            _narrow(model, max_cluster, whole, left() / (3 if parts else 1), record)
-            waiting = sum(map(len, parts.values()))
-            for variable, states in parts.items():
-                for state, best in enumerate(states):
-                    if left() > 0 and whole.upper.value > -math.inf:
-                        best.offer(whole.upper._replace(method="the whole"))
-                        part = _in_state(model, variable, state)
-                        _narrow(part, max_cluster, best, left() / waiting, record)
-                    waiting -= 1
-                for bound in _summed(states):
-                    whole.offer(bound)
+            share = settings.WHOLE_BEFORE_MARGINALS if parts else 1.0
+            _narrow(model, max_cluster, whole, budget.part(share), trace.record)
+            _narrow_parts(model, max_cluster, whole, parts, budget, trace.record)
         except KeyboardInterrupt:
             interrupted = True
-        record()
-    ranges = {variables.names[v]: _range(states) for v, states in parts.items()}
+        trace.record()
+
+    ranges = {variables.names[v]: probability_range(states) for v, states in parts.items()}
     return Bounds(
-        whole.lower.value,
-        whole.upper.value,
-        whole.lower.method,
-        whole.upper.method,
-        time.perf_counter() - began,
-        tuple(trace),
-        ranges if whole.upper.value > -math.inf else {},
-        interrupted,
+        lower=whole.lower,
+        upper=whole.upper,
+        lower_method=whole.lower_method,
+        upper_method=whole.upper_method,
+        seconds=trace.seconds(),
+        steps=budget.steps_taken,
+        trace=tuple(trace.points),
+        marginals=ranges if whole.possible else {},
+        interrupted=interrupted,
     )
 
 
-def check_effort(max_cluster: int | None = None, seconds: float = 0) -> None:
-    """Refuse settings of `bounds` that make no sense."""
-    if (max_cluster is not None and max_cluster < 1) or not 0 <= seconds < math.inf:
-        raise InputError("max_cluster must be at least 1, and seconds finite and not negative")
+def check_effort(
+    max_cluster: int | None = None, seconds: float | None = None, steps: int | None = None
+) -> None:
+    """Refuse arguments of `bounds` that make no sense."""
+    if max_cluster is not None and not max_cluster >= 1:
+        raise InputError(f"max_cluster must be at least 1, not {max_cluster}")
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise InputError(f"seconds must be finite and not negative, not {seconds}")
+    is_whole = isinstance(steps, Integral) and not isinstance(steps, bool)
+    if steps is not None and not (is_whole and steps >= 0):
+        raise InputError(f"steps must be a whole number and not negative, not {steps!r}")
+
+
+class _Trace:
+    """Notes each change of the interval, and moves the progress bar."""
+
+    def __init__(self, best: Best, budget: Budget, advance: Progress) -> None:
+        self.points: list[TracePoint] = []
+        self._best = best
+        self._budget = budget
+        self._advance = advance
+        self._shown = 0.0
+        self._began = time.perf_counter()
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def record(self) -> None:
+        interval = (self._best.lower, self._best.upper)
+        if not self.points or (self.points[-1].lower, self.points[-1].upper) != interval:
+            self.points.append(TracePoint(self.seconds(), *interval))
+        spent = self._budget.fraction_spent
+        self._advance(spent - self._shown)
+        self._shown = spent
 
 
 def _narrow(
-    model: Model, max_cluster: int | None, best: Best, seconds: float, record: Callable[[], None]
+    model: Model, max_cluster: int | None, best: Best, budget: Budget, record: Callable[[], None]
 ) -> None:
-    with deadline.at_most(seconds):
-        for found in tighten(model, max_cluster, best):
-            best.offer(found)
+    """Offer `best` what the search finds, until the budget ends or the interval closes."""
+    with deadline.at_most(budget.seconds_left):
+        factors = Factors.of(model)
+        best.offer(by_largest_entries(factors))
+        best.offer(by_uniform_distribution(factors))
+        record()
+        if budget.ended or _is_closed(best):
+            return
+        for bound in tighten(factors, max_cluster, budget, best):
+            budget.count_step()
+            if bound is not None:
+                best.offer(bound)
             record()
-            exact = best.lower.method == best.upper.method == "exact"
-            if exact or best.gap <= _CLOSED * (1 + min(abs(best.upper.value), 1e300)):
+            if budget.ended or _is_closed(best) or (bound is not None and bound.method == EXACT):
                 return
-            deadline.check()
 
 
-def _in_state(model: Model, variable: int, state: int) -> Model:
+def _narrow_parts(
+    model: Model,
+    max_cluster: int | None,
+    whole: Best,
+    parts: Mapping[int, list[Best]],
+    budget: Budget,
+    record: Callable[[], None],
+) -> None:
+    """Bound Z(x = s) for each variable and state of `parts`, sharing what is left equally."""
     variables = model.structure.variables
-    return model.observe(
-        {variables.names[variable]: np.arange(len(variables.states(variable))) == state}
-    )
+    waiting = sum(map(len, parts.values()))
+    for variable, states in parts.items():
+        for state, best in enumerate(states):
+            if whole.possible and not budget.ended:
+                best.offer(Bound("the whole", upper=whole.upper))
+                # As a mask, this combines with any evidence that the variable already has.
+                mask = np.arange(len(states)) == state
+                part = model.observe({variables.names[variable]: mask})
+                _narrow(part, max_cluster, best, budget.part(1 / waiting), record)
+            waiting -= 1
+        whole.offer(sum_over_states(states))
 
 
-def _summed(parts: list[Best]) -> list[Bound]:
-    lower = float(np.logaddexp.reduce([part.lower.value for part in parts]))
-    upper = float(np.logaddexp.reduce([part.upper.value for part in parts]))
-    return [
-        Bound(kind, total + side * 1e-14 * (1 + min(abs(total), 1e300)), "sum over a variable")
-        for kind, total, side in ((Kind.LOWER, lower, -1), (Kind.UPPER, upper, 1))
-    ]
-
-
-def _range(parts: list[Best]) -> Range:
-    """P(x = s) = Z_s / (Z_s + the rest), which rises with Z_s and falls with the rest."""
-    lower = np.array([part.lower.value for part in parts])
-    upper = np.array([part.upper.value for part in parts])
-
-    def share(own: Floats, others: Floats) -> Floats:
-        before = np.logaddexp.accumulate(np.append(-np.inf, others[:-1]))
-        after = np.logaddexp.accumulate(np.append(-np.inf, others[:0:-1]))[::-1]
-        with np.errstate(invalid="ignore"):  # Infinities cancel only where nothing is known.
-            shares = np.exp(-np.logaddexp(0, np.logaddexp(before, after) - own))
-        return np.where(own == -np.inf, 0, shares)
-
-    least = np.nan_to_num(share(lower, upper), nan=0) * (1 - 1e-14)
-    most = np.nan_to_num(share(upper, lower), nan=1) * (1 + 1e-14) + (upper > -np.inf) * 1e-300
-    return Range(least, np.minimum(most, 1))
+def _is_closed(best: Best) -> bool:
+    return not best.possible or best.gap <= settings.CLOSED_GAP * (1 + abs(best.upper))

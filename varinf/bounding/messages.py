@@ -1,7 +1,7 @@
-"""Bounds from message passing that hold at every step: TRW above, and attractive Bethe below."""
+"""Bounds from message passing that hold wherever the messages are, converged or not.
 
-import time
-from collections.abc import Iterator
+Above, `certificate` gives the argument for TRW. Below, `attractive` gives it for Bethe.
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,16 +9,15 @@ import numpy as np
 from varinf._base.arrays import Array, Floats
 from varinf._base.errors import InputError
 from varinf._base.precision import compiled
-from varinf.bounding.side import Bound, Track
+from varinf.bounding.bound import Bound, margin
 from varinf.elimination.factors import Factors
-from varinf.functionals import Beliefs, Bethe, Functional, Multipliers, TreeReweighted, value
+from varinf.functionals import Beliefs, Functional, Multipliers, value
 from varinf.functionals.stationarity import Update, incoming_of, link_counts
 from varinf.models.results import Kind
 from varinf.operator.domains import LOG, MAX, SUM, finite_or_zero
-from varinf.solvers import FixedPoint, Solution, solve
 
-_ROUND_SECONDS = 0.2
-_MAX_SWEEPS = 20_000
+# Sums and differences of probabilities that are multiples of this are exact in float64.
+_GRID = 2.0**-50
 
 
 def certificate(functional: Functional, multipliers: Multipliers) -> Array:
@@ -54,45 +53,40 @@ def _certificate(functional: Functional, multipliers: Multipliers) -> Array:
     return bound + 1000 * jnp.finfo(bound.dtype).eps * size
 
 
-def reweighted_track(factors: Factors) -> Track:
-    """The certificate of TRW's messages as they settle."""
-    functional = TreeReweighted(factors.model)
-    for run in _rounds(functional):
-        bound = float(certificate(functional, run.multipliers)) + factors.rounding
-        yield Bound(Kind.UPPER, bound, "tree-reweighted")
+def trw_bound(factors: Factors, functional: Functional, multipliers: Multipliers) -> Bound:
+    """An upper bound from any multipliers of `TreeReweighted(factors.model)`."""
+    upper = float(certificate(functional, multipliers))
+    return Bound("tree-reweighted", upper=upper + margin(factors))
 
 
-def bethe_track(factors: Factors) -> Track:
-    """On a binary attractive model, F_Bethe ≤ ln Z at any consistent beliefs (Ruozzi 2012)."""
-    functional = Bethe(factors.model)
-    for run in _rounds(functional):
-        bound = float(value(functional, _consistent(functional, run.beliefs))) - factors.rounding
-        yield Bound(Kind.LOWER, bound, "attractive Bethe")
+def bethe_bound(factors: Factors, functional: Functional, beliefs: Beliefs) -> Bound:
+    """A lower bound from any beliefs of `Bethe(factors.model)`, if the model `is_attractive`.
 
-
-def _rounds(functional: Functional) -> Iterator[Solution]:
-    run, sweeps, total = None, 20, 0
-    while total < _MAX_SWEEPS and (run is None or run.status in ("max-steps", "oscillating")):
-        began = time.perf_counter()
-        run = solve(functional, FixedPoint(), start=run, max_steps=sweeps)
-        total, quick = total + sweeps, time.perf_counter() - began < _ROUND_SECONDS
-        sweeps *= 2 if quick else 1
-        yield run
+    The theorem is about consistent beliefs, so they are first made consistent.
+    """
+    lower = float(value(functional, _consistent(functional, beliefs)))
+    return Bound("attractive Bethe", lower=lower - margin(factors))
 
 
 def _consistent(functional: Functional, beliefs: Beliefs) -> Beliefs:
     """Binary pairwise beliefs with the same sepsets, and the nearest b(1, 1) that fits them."""
     operator = functional.operator
-    # On this grid, sums and differences of probabilities are exact.
-    ones: Floats = np.round(beliefs.sepsets[1::2] * 2.0**50) / 2.0**50
-    first, second = (
-        ones[operator.link_sepsets[np.argsort(operator.link_clusters, kind="stable")]]
-        .reshape(-1, 2)
-        .T
-    )
-    least, most = np.maximum(first + second - 1, 0), np.minimum(first, second)
-    both = np.clip(np.round(beliefs.clusters[3::4] * 2.0**50) / 2.0**50, least, most)
-    dead = ~functional.live.clusters.reshape(-1, 4)
-    both = np.select([dead[:, 1] | dead[:, 2], dead[:, 0] | dead[:, 3]], [most, least], both)
-    pairs = np.stack([1 - first - second + both, second - both, first - both, both], 1)
-    return Beliefs(pairs.ravel(), np.stack([1 - ones, ones], 1).ravel())
+    ones = _on_grid(beliefs.sepsets[1::2])
+    edges = operator.link_sepsets[np.argsort(operator.link_clusters, kind="stable")].reshape(-1, 2)
+    first, second = ones[edges].T
+
+    # Given its two marginals, an edge's belief is fixed by b(1, 1), which has this range.
+    least = np.maximum(first + second - 1, 0)
+    most = np.minimum(first, second)
+    both = np.clip(_on_grid(beliefs.clusters[3::4]), least, most)
+    # A zero in the table must get no mass, which is possible only at one end of the range.
+    zero_00, zero_01, zero_10, zero_11 = ~functional.live.clusters.reshape(-1, 4).T
+    both = np.select([zero_01 | zero_10, zero_00 | zero_11], [most, least], both)
+
+    clusters = np.stack([1 - first - second + both, second - both, first - both, both], 1)
+    sepsets = np.stack([1 - ones, ones], 1)
+    return Beliefs(clusters.ravel(), sepsets.ravel())
+
+
+def _on_grid(probabilities: Array) -> Floats:
+    return np.round(np.asarray(probabilities) / _GRID) * _GRID

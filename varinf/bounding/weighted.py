@@ -1,54 +1,64 @@
 """The weighted mini-bucket bound, as a function of its cost shifts and weights.
 
-Hölder's inequality lets a bucket's sum be split: for weights w_r ≥ 0 that sum to 1,
+Variable elimination sums x out of the product of all the tables that hold it. If those tables are
+grouped into mini-buckets f_r, Hölder's inequality gives, for weights w_r > 0 that sum to 1,
 
-    Σ_x Π_r f_r(x) ≤ Π_r (Σ_x f_r(x)^(1/w_r))^w_r.
+    Σ_x Π_r f_r  ≤  Π_r (Σ_x f_r^(1/w_r))^w_r.
 
-A cost shift multiplies one mini-bucket by a table and divides another by it, leaving the model as
-it was. So any shifts and any such weights give an upper bound on ln Z, which is convex in both.
+Each term on the right is a message, which replaces its mini-bucket in the model. So eliminating a
+variable in this way never lowers Z, and once all are gone, the constants left multiply to an upper
+bound. The argument needs four things:
+
+1. Every factor and every message goes into one mini-bucket that holds its variables, or is a
+   constant. `_check` tests this of whatever mini-buckets are proposed.
+2. Every variable is summed out once, by all its mini-buckets together. `_check` tests this too.
+3. Each variable's weights are positive and sum to 1. They are a softmax, so any logits will do.
+4. Cost shifts leave the model as it was. Each is a table that is added to the logs of one
+   mini-bucket and taken from those of another, so any shifts will do.
+
+Source: Liu and Ihler (2011), Bounding the partition function using Hölder's inequality.
 """
 
 import copy
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from varinf._base import deadline
-from varinf._base.arrays import (
-    Floats,
-    Ints,
-    finite_or_zero,
-    offsets,
-    ranges,
-    run_max,
-    run_sum,
-    scatter_add,
-)
+from varinf._base.arrays import Floats, Ints, finite_or_zero, run_max, run_sum, scatter_add
+from varinf.bounding.bound import EXACT, Bound, margin
+from varinf.bounding.stages import Stages
 from varinf.elimination.factors import Factors
 from varinf.graphs.mini_buckets import MiniBuckets
-from varinf.graphs.scopes import Scopes, project
+from varinf.graphs.scopes import Scopes
 
-# Raising a term to e^-100 of the largest only raises the bound, and keeps 0 × -inf away.
-_FLOOR = -100.0
+METHOD = "weighted mini-bucket"
+
+# A term of a sum is raised to e^-100 of the largest. That can only raise the bound, by far less
+# than rounding does, and it keeps 0 × -inf out of the entropies.
+_LEAST_LOG_TERM = -100.0
+# A weight is at least e^-12 of its variable's largest, so that it can be divided by.
 _LEAST_LOGIT = -12.0
+# Shifts enter the sums as tables do, so they widen the margin by this fraction of their size.
+_SHIFT_ROUNDING = 1e-13
 
 
-class _Stage(NamedTuple):
-    """Mini-buckets that wait for nothing more and sum over equally many states: one matrix."""
+class Evaluation(NamedTuple):
+    """The bound at some parameters, and what the pass down finds there.
 
-    entries: slice
-    rows: slice
-    states: int
-    receive: csr_array
-    send_back: csr_array
+    Attributes:
+        bound: with a lower side too if no bucket was split.
+        gradient: of the upper side, in the parameters.
+        raised: for each shift, the marginal of the mini-bucket that it is added to.
+        lowered: that of the mini-bucket that it is taken from. At the optimum the two agree.
+        weights: of the mini-buckets.
+        beliefs: of the factors, which is the gradient in their log tables.
+    """
 
-
-class Details(NamedTuple):
-    """Each tie's marginal on its two sides, whose difference is the slope along its shift; each
-    mini-bucket's weight; and each factor's belief."""
-
+    bound: Bound
+    gradient: Floats
     raised: Floats
     lowered: Floats
     weights: Floats
@@ -56,123 +66,155 @@ class Details(NamedTuple):
 
 
 class WeightedMiniBuckets:
-    """Mini-buckets compiled to stages of flat arrays, so that no Python runs for each of them."""
+    """An upper bound on ln Z, whatever its parameters: the shifts, then the weights' logits.
+
+    Attributes:
+        scopes: of the mini-buckets, each starting with the variable that it sums out.
+        shift_pairs: for each shift, the mini-bucket that it raises and the one that it lowers.
+        shift_sizes: the number of entries in each shift's table.
+    """
 
     def __init__(self, factors: Factors, buckets: MiniBuckets) -> None:
-        self.factors, counts = factors, factors.counts
-        scopes, parents = Scopes.of(buckets.scopes), np.array(buckets.parents, np.int64)
-        rests = Scopes.of(scope[1:] for scope in buckets.scopes)
-        self._scopes = scopes
-        self.variables = scopes.members[scopes.offsets[:-1]]
-        states, rows, sizes = counts[self.variables], rests.sizes(counts), scopes.sizes(counts)
-        heights = [0] * (len(scopes) + 1)
-        for bucket, parent in enumerate(buckets.parents):
-            heights[parent] = max(heights[parent], heights[bucket] + 1)
-        stage = np.unique(
-            np.array(heights[:-1], np.int64) * (counts.max(initial=0) + 1) + states,
-            return_inverse=True,
-        )[1]
-        order = np.argsort(stage, kind="stable")
-        row_starts = offsets(rows[order])[np.argsort(order)]
-        stage_rows = offsets(np.bincount(stage, rows).astype(np.int64))
-        stage_entries = offsets(np.bincount(stage, sizes).astype(np.int64))
-        # A stage's entries are a matrix [state, row], over the rows of all its mini-buckets.
-        first = np.repeat(stage_entries[stage] + row_starts - stage_rows[stage], states)
-        first += ranges(0, states) * np.repeat(np.diff(stage_rows)[stage], states)
-        place, natural = ranges(first, np.repeat(rows, states)), offsets(sizes)
-
-        def spread(homes: Ints, parts: Scopes, starts: Ints, width: int) -> csr_array:
-            """The matrix that broadcasts each part's table into its home, if it has one."""
-            deadline.check()
-            homes, parts, starts = homes[housed := homes >= 0], parts.take(housed), starts[housed]
-            targets = place[ranges(natural[homes], sizes[homes])].astype(np.int32)
-            sources = project(scopes.take(homes), parts, counts, starts).astype(np.int32)
-            return csr_array((np.ones(len(targets)), (targets, sources)), shape=(len(place), width))
-
+        self.factors = factors
+        self.scopes = Scopes.of(buckets.scopes)
+        summed = self.scopes.members[self.scopes.offsets[:-1]]
+        message_scopes = Scopes.of(scope[1:] for scope in buckets.scopes)
+        parents = np.array(buckets.parents, np.int64)
         homes = np.array(buckets.homes, np.int64)
-        self._tables = spread(homes, factors.scopes, factors.starts[:-1], len(factors.logs))
-        self._logs, self._constants = self._tables @ factors.logs, factors.starts[:-1][homes < 0]
-        self.ties = np.array([tie[:2] for tie in buckets.ties], np.int64).reshape(-1, 2)
-        shared = Scopes.of(tie[2] for tie in buckets.ties)
-        self.tie_sizes = shared.sizes(counts)
-        starts = offsets(self.tie_sizes)
-        self._sides = [spread(side, shared, starts[:-1], starts[-1]) for side in self.ties.T]
-        self._shift = self._sides[0] - self._sides[1]
-        messages = spread(parents, rests, row_starts, stage_rows[-1])
-        back = messages.T.tocsr()
-        self._stages = []
-        for index in range(len(stage_rows) - 1):
-            deadline.check()
-            entries, own = (
-                slice(*bounds[index : index + 2]) for bounds in (stage_entries, stage_rows)
-            )
-            count = (entries.stop - entries.start) // (own.stop - own.start)
-            self._stages.append(_Stage(entries, own, count, messages[entries], back[own]))
-        self._row_buckets = np.repeat(order, rows[order])
-        self._roots = (parents < 0)[self._row_buckets]
-        self._runs = np.diff(np.flatnonzero(np.diff(self.variables, prepend=-1, append=-1)))
+        shift_scopes = Scopes.of(shared for _, _, shared in buckets.ties)
+        self.shift_pairs = np.array([pair for *pair, _ in buckets.ties], np.int64).reshape(-1, 2)
+        self.shift_sizes = shift_scopes.sizes(factors.counts)
+        raised, lowered = self.shift_pairs.T
+
+        # A variable's mini-buckets are consecutive. Together they are its bucket.
+        bucket_starts = np.flatnonzero(np.diff(summed, prepend=-1))
+        self._bucket_sizes = np.diff(bucket_starts, append=len(summed))
+        _check(
+            factors,
+            self.scopes,
+            eliminated=summed[bucket_starts],
+            parents=parents,
+            tables=factors.scopes + message_scopes + shift_scopes + shift_scopes,
+            homes=np.concatenate([homes, parents, raised, lowered]),
+        )
+
+        # Each factor and each message enters its one mini-bucket, or else the final sum.
+        self._stages = Stages(self.scopes, message_scopes, parents, factors.counts)
+        self._add_factors = self._stages.broadcast(factors.scopes, homes)
+        self._logs = self._add_factors @ factors.logs
+        self._constant_factors = factors.starts[:-1][homes < 0]
+        self._constant_messages = (parents < 0)[self._stages.column_owners]
+
+        # Each shift enters twice, with opposite signs.
+        self._add_to_raised = self._stages.broadcast(shift_scopes, raised)
+        self._add_to_lowered = self._stages.broadcast(shift_scopes, lowered)
+        self._add_shifts = self._add_to_raised - self._add_to_lowered
 
     @property
     def exact(self) -> bool:
-        """Whether no bucket was split, so that the bound is ln Z."""
-        return not len(self.ties)
+        """Whether no bucket was split. Then every weight is 1, and the bound is ln Z."""
+        return len(self._bucket_sizes) == len(self.scopes)
 
     @property
-    def parameters(self) -> int:
+    def parameter_count(self) -> int:
         """The number of shifts' entries and weights together."""
-        return int(self.tie_sizes.sum()) + len(self.variables)
-
-    def crowding(self) -> Floats:
-        """For each variable, how many sides of ties hold it: a guess at what clamping it gains."""
-        members = self._scopes.take(self.ties.ravel()).members
-        return np.bincount(members, minlength=len(self.factors.counts))
+        return int(self.shift_sizes.sum()) + len(self.scopes)
 
     def with_factors(self, factors: Factors) -> "WeightedMiniBuckets":
         """The same mini-buckets for other numbers on the same scopes."""
         other = copy.copy(self)
-        other.factors, other._logs = factors, self._tables @ factors.logs
+        other.factors = factors
+        other._logs = self._add_factors @ factors.logs
         return other
 
-    def _over_variable(self, reduce: Callable[[Floats, Ints], Floats], values: Floats) -> Floats:
+    def evaluate(self, parameters: Floats) -> Evaluation:
+        """The bound, by a pass up; and its gradient, by a pass down."""
+        shifts, logits = np.split(parameters, [self.shift_sizes.sum()])
+        weights = self._softmax(logits)
+        tables = self._logs + self._add_shifts @ shifts
+        messages, entropies = self._pass_up(tables, weights)
+        constants = self.factors.logs[self._constant_factors].sum()
+        value = float(constants + messages[self._constant_messages].sum())
+
+        shifted_by = float(run_max(np.abs(shifts), self.shift_sizes).sum())
+        rounding = margin(self.factors) + _SHIFT_ROUNDING * shifted_by
+        if self.exact:
+            bound = Bound(EXACT, value - rounding, value + rounding)
+        else:
+            bound = Bound(METHOD, -math.inf, value + rounding)
+
+        # The rest only steers the search.
+        entropies = self._pass_down(tables, entropies)
+        raised = self._add_to_raised.T @ tables
+        lowered = self._add_to_lowered.T @ tables
+        excess_entropies = entropies - self._over_bucket(run_sum, weights * entropies)
+        gradient = np.concatenate([raised - lowered, weights * excess_entropies])
+        beliefs = self._add_factors.T @ tables
+        beliefs[self._constant_factors] = 1
+        return Evaluation(bound, gradient, raised, lowered, weights, beliefs)
+
+    def _softmax(self, logits: Floats) -> Floats:
+        """Positive weights that sum to 1 over each bucket."""
+        weights = np.exp(np.maximum(logits - self._over_bucket(run_max, logits), _LEAST_LOGIT))
+        return weights / self._over_bucket(run_sum, weights)
+
+    def _over_bucket(self, reduce: Callable[[Floats, Ints], Floats], values: Floats) -> Floats:
         """For each mini-bucket, a reduction over all those of its variable."""
-        return np.repeat(reduce(values, self._runs), self._runs)
+        return np.repeat(reduce(values, self._bucket_sizes), self._bucket_sizes)
 
-    def evaluate(self, where: Floats) -> tuple[float, Floats, Details]:
-        """The bound, rounding included, by a pass up; and its gradient, by a pass down.
+    def _pass_up(self, tables: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The log messages w ln Σ_x f^(1/w), and the entropy of x given each message's entry.
 
-        `where` is the shifts, then logits whose softmax over a variable's mini-buckets is their
-        weights.
+        `tables` holds ln f without the messages, and is overwritten with x's conditionals.
         """
-        shifts, logits = np.split(where, [self.tie_sizes.sum()])
-        weights = np.exp(np.maximum(logits - self._over_variable(run_max, logits), _LEAST_LOGIT))
-        weights /= self._over_variable(run_sum, weights)
-        tables, row_weights = self._logs + self._shift @ shifts, weights[self._row_buckets]
-        messages, entropies = np.zeros((2, len(row_weights)))
-        with np.errstate(divide="ignore"):
-            for entries, rows, states, receive, _ in self._stages:
-                deadline.check()
-                logs = (tables[entries] + receive @ messages).reshape(states, -1)
-                top = finite_or_zero(logs.max(0))
-                logs = np.maximum((logs - top) / row_weights[rows], _FLOOR)
-                conditional = np.exp(logs)
-                total = conditional.sum(0)
-                conditional /= total
-                log_total = np.log(total)
-                messages[rows] = np.where(
-                    log_total < -1, -np.inf, top + row_weights[rows] * log_total
-                )
-                entropies[rows] = log_total - (conditional * logs).sum(0)
-                tables[entries] = conditional.ravel()
-        bound = self.factors.logs[self._constants].sum() + messages[self._roots].sum()
-        for entries, rows, states, _, send_back in reversed(self._stages):
-            mass = send_back @ tables + self._roots[rows]
+        column_weights = weights[self._stages.column_owners]
+        messages = np.zeros(len(column_weights))
+        entropies = np.zeros(len(column_weights))
+        for entries, columns, states, receive, _ in self._stages.in_order:
+            deadline.check()
+            weight = column_weights[columns]
+            logs = (tables[entries] + receive @ messages).reshape(states, -1)
+            largest = logs.max(0)
+            log_terms = np.maximum((logs - finite_or_zero(largest)) / weight, _LEAST_LOG_TERM)
+            terms = np.exp(log_terms)
+            total = terms.sum(0)
+            log_total = np.log(total)
+            messages[columns] = largest + weight * log_total  # -inf for a column of zeros.
+
+            terms /= total
+            entropies[columns] = log_total - (terms * log_terms).sum(0)
+            tables[entries] = terms.ravel()
+        return messages, entropies
+
+    def _pass_down(self, tables: Floats, entropies: Floats) -> Floats:
+        """Turn the conditionals in `tables` into marginals, by the chain rule.
+
+        Returns each mini-bucket's conditional entropy, which is the slope along its weight.
+        """
+        for entries, columns, states, _, send_back in reversed(self._stages.in_order):
+            mass = send_back @ tables + self._constant_messages[columns]
             tables[entries].reshape(states, -1)[...] *= mass
-            entropies[rows] *= mass
-        raised, lowered = (side.T @ tables for side in self._sides)
-        entropies = scatter_add(self._row_buckets, entropies, len(weights))
-        entropies -= self._over_variable(run_sum, weights * entropies)
-        bound += self.factors.rounding + 1e-13 * run_max(np.abs(shifts), self.tie_sizes).sum()
-        gradient = np.concatenate([raised - lowered, weights * entropies])
-        beliefs = self._tables.T @ tables
-        beliefs[self._constants] = 1
-        return float(bound), gradient, Details(raised, lowered, weights, beliefs)
+            entropies[columns] *= mass
+        return scatter_add(self._stages.column_owners, entropies, len(self.scopes))
+
+
+def _check(
+    factors: Factors,
+    scopes: Scopes,
+    *,
+    eliminated: Ints,
+    parents: Ints,
+    tables: Scopes,
+    homes: Ints,
+) -> None:
+    """Refuse mini-buckets for which the argument fails. Table i is to go in `homes[i]`."""
+    if not np.array_equal(np.sort(eliminated), factors.free):
+        raise ValueError("every variable must have one bucket")
+    if ((parents >= 0) & (parents <= np.arange(len(parents)))).any():
+        raise ValueError("a message must go to a later mini-bucket")
+    # Number the pairs (mini-bucket, variable). A home of -1 holds no variable.
+    base = len(factors.counts)
+    held = scopes.owners * base + scopes.members
+    needed = homes[tables.owners] * base + tables.members
+    if not np.isin(needed, held).all():
+        raise ValueError("a table must go to a mini-bucket that holds its variables")

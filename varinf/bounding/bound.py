@@ -1,0 +1,83 @@
+"""What a bound is, the margin that it leaves for rounding, and the best bounds so far."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from varinf._base.arrays import run_max, run_sum
+from varinf.elimination.factors import Factors
+
+EXACT = "exact"
+
+# `Factors.rounding` is 900 times what one operation on a sum of the tables can lose. At three
+# operations for each table or variable, it covers this many of them.
+_TERMS_PER_ROUNDING = 300
+
+
+class Bound(NamedTuple):
+    """lower ≤ ln Z ≤ upper, with rounding already allowed for. Most methods give one side."""
+
+    method: str
+    lower: float = -math.inf
+    upper: float = math.inf
+
+
+def margin(factors: Factors) -> float:
+    """How far a computed bound moves outward, to cover rounding.
+
+    It grows with the number of terms, since equal tables round the same way at every addition.
+    """
+    terms = len(factors.scopes) + len(factors.free)
+    return factors.rounding * (1 + terms / _TERMS_PER_ROUNDING)
+
+
+def exactly(log_z: float, factors: Factors) -> Bound:
+    """Both sides, from a value that is right but for rounding."""
+    return Bound(EXACT, log_z - margin(factors), log_z + margin(factors))
+
+
+def by_largest_entries(factors: Factors) -> Bound:
+    """Z is at most the number of assignments, times the product of each table's largest entry."""
+    log_assignments = np.log(factors.counts).sum()
+    largest = run_max(factors.logs, factors.sizes).sum()
+    return Bound("largest entries", upper=float(log_assignments + largest) + margin(factors))
+
+
+def by_uniform_distribution(factors: Factors) -> Bound:
+    """ln Z ≥ E_Q[ln P̃] + H(Q) for any distribution Q, and so for the uniform one."""
+    entropy = np.log(factors.counts).sum()
+    energy = (run_sum(factors.logs, factors.sizes) / factors.sizes).sum()
+    return Bound("uniform", lower=float(entropy + energy) - margin(factors))
+
+
+class Best:
+    """The tightest bounds offered so far, and the method that gave each."""
+
+    def __init__(self) -> None:
+        self.lower = -math.inf
+        self.upper = math.inf
+        self.lower_method = "none"
+        self.upper_method = "none"
+
+    def offer(self, bound: Bound) -> None:
+        """Keep whichever of its sides is tighter than ours."""
+        if bound.upper < self.upper:
+            self.upper = bound.upper
+            self.upper_method = bound.method
+        if bound.lower > self.lower:
+            self.lower = bound.lower
+            self.lower_method = bound.method
+        assert self.lower <= self.upper, f"the bounds cross: {vars(self)}"
+        if not self.possible:
+            self.lower_method = self.upper_method
+
+    @property
+    def possible(self) -> bool:
+        """False once Z = 0 has been proved."""
+        return self.upper > -math.inf
+
+    @property
+    def gap(self) -> float:
+        """The width of the interval."""
+        return self.upper - self.lower if self.possible else 0.0
