@@ -100,7 +100,10 @@ def test_refusals_name_the_file_the_line_and_the_cause(tmp_path, name, content, 
     ("content", "words"),
     [
         ("2 0 1", "count is 2"),
-        ("2\n1 0 1\n1 0 0", "one case"),
+        ("2\n1 0 1\n1 0 0", "2 cases"),
+        ("2\n0\n1 1 2", "2 cases"),
+        ("2\n1\n1 2\n0", "2 cases"),
+        ("2 1 0 1 1 0 0", "2 cases"),
         ("2 0 1 0 0", "two different"),
         ("1 9 0", "variable 9"),
     ],
@@ -108,6 +111,12 @@ def test_refusals_name_the_file_the_line_and_the_cause(tmp_path, name, content, 
 def test_faulty_evidence(tmp_path, content, words):
     with pytest.raises(vi.InputError, match=f"e.evid, line .*{words}"):
         vi.read(DATA / "cases" / SAMPLES[0], written(tmp_path, "e.evid", content))
+
+
+@pytest.mark.parametrize("content", ["2 0 1 1 2", "2\n0 1\n1 2", "2\n0 1 1 2", "1\n2 0 1 1 2"])
+def test_one_case_is_read_however_its_pairs_are_laid_out(tmp_path, content):
+    path = written(tmp_path, "m.uai", "MARKOV 2 2 3 0")
+    assert vi.read(path, written(tmp_path, "e.evid", content)).evidence == {0: 1, 1: 2}
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):

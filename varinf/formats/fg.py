@@ -7,8 +7,9 @@ import numpy as np
 
 from varinf._base.arrays import Ints, offsets, ranges
 from varinf._base.errors import InputError
+from varinf.formats.tables import reordered, reversed_scopes
 from varinf.formats.text import Numbers, entry_words, spaced
-from varinf.graphs.scopes import Scopes, project
+from varinf.graphs.scopes import Scopes
 from varinf.graphs.variables import Variables
 from varinf.models.model import Model
 
@@ -18,13 +19,18 @@ def parse_fg(path: Path, text: str) -> Model:
     numbers = Numbers(path, text)
     count = numbers.count(0, "the number of factors")
     numbers.require(1 + 2 * count, f"its {count} factors")
-    heads, arities, listed = np.zeros((3, count), np.int64)
+    heads = np.zeros(count, np.int64)  # Where each factor starts among the file's numbers.
+    arities = np.zeros(count, np.int64)
+    listed = np.zeros(count, np.int64)  # How many of its entries are given.
     at = 1
     for factor in range(count):
-        heads[factor], arities[factor] = at, (arity := numbers.count(at, "the size of a scope"))
-        at += 1 + 2 * arity
-        listed[factor] = entries = numbers.count(at, "the number of a table's entries")
-        at += 1 + 2 * entries
+        heads[factor] = at
+        arity = numbers.count(at, "the size of a scope")
+        at += 1 + 2 * arity  # Each variable has a label and a cardinality.
+        entries = numbers.count(at, "the number of a table's entries")
+        at += 1 + 2 * entries  # Each entry has an index and a value.
+        arities[factor] = arity
+        listed[factor] = entries
     numbers.require(at, "the last table")
     numbers.finish(at, "the last table")
 
@@ -42,9 +48,8 @@ def parse_fg(path: Path, text: str) -> Model:
     values = np.full(sizes.sum(), -np.inf)
     values[flat_entry] = numbers.log_entries(pairs + 1)
 
-    backward = Scopes(scopes.members[::-1], arities[::-1]).take(np.arange(count)[::-1])
-    row_major = project(scopes, backward, variables.cardinalities, offsets(sizes)[:-1])
-    return Model.from_flat(variables, scopes, values[row_major])
+    row_major = reordered(values, reversed_scopes(scopes), scopes, variables.cardinalities)
+    return Model.from_flat(variables, scopes, row_major)
 
 
 def _scopes(numbers: Numbers, heads: Ints, arities: Ints) -> tuple[Variables, Scopes]:
@@ -77,7 +82,8 @@ def fg_labels(model: Model) -> Sequence[int]:
 
 def fg_lines(model: Model) -> Iterator[str]:
     """A model's factors. A variable exists only through a factor, so a loose one gets ones."""
-    counts, labels = model.structure.variables.cardinalities, fg_labels(model)
+    counts = model.structure.variables.cardinalities
+    labels = fg_labels(model)
     loose = np.setdiff1d(np.arange(len(counts)), model.structure.scopes.members)
     model = model.times(Scopes.singles(loose), np.zeros(counts[loose].sum()))
     yield spaced(len(model.factors))

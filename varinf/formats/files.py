@@ -19,11 +19,34 @@ _PARSERS = {".uai": parse_uai, ".bif": parse_bif, ".fg": parse_fg}
 def read(path: str | PathLike[str], evidence: str | PathLike[str] | None = None) -> Model:
     """Read a .uai, .bif or .fg model, gzipped or not, and observe a UAI evidence file.
 
+    The name's ending chooses the format. UAI files that pyAgrum or pgmpy wrote, with their tables
+    in those libraries' own orders, are read as they were meant, or refused if that is in doubt.
+
+    Args:
+        path: the model's file, in UTF-8.
+        evidence: a UAI evidence file with one case. None is looked for unless it is named.
+
+    Returns:
+        The model, in float64. Variables of a .uai file are named by their index.
+
     Raises:
         InputError: with the file, the line and the cause.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "pair.uai")
+        ...     _ = path.write_text("MARKOV  2  2 3  1  2 0 1  6  1 2 3 4 5 6")
+        ...     read(path)
+        Model(2 variables, 1 factors, 0 observed)
+
+    Source:
+        The formats of the UAI inference competitions, of Cozman's Bayesian Interchange Format, and
+        of libDAI (Mooij 2010).
     """
     path = Path(path)
-    if (parse := _PARSERS.get(_suffix(path))) is None:
+    parse = _PARSERS.get(_suffix(path))
+    if parse is None:
         raise InputError(
             f"{path}: a model's name must end in .uai, .bif or .fg, with or without .gz"
         )
@@ -38,11 +61,32 @@ def write(
 ) -> None:
     """Write a model as .uai or .fg, gzipped if the name ends in .gz. Neither format keeps names.
 
-    Hard evidence goes to the file `evidence` if one is named. Otherwise it is written as factors of
-    zeros and ones, so that the file alone has the model's ln Z and marginals.
+    Each file is written whole or not at all, and one that exists keeps its permissions.
+
+    Args:
+        model: the model. Its tables are written to full precision.
+        path: the model's file, whose ending chooses the format.
+        evidence: a file for the hard evidence. If none is named, the evidence is written as factors
+            of zeros and ones, so that the model's file alone has its ln Z and marginals.
+
+    Returns:
+        Nothing.
+
+    Example:
+        >>> import tempfile
+        >>> from varinf.examples import asia
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write(asia().observe({"smoke": "no"}), f"{folder}/asia.uai", f"{folder}/asia.evid")
+        ...     read(f"{folder}/asia.uai", f"{folder}/asia.evid").evidence
+        {2: 1}
+
+    Source:
+        The formats of the UAI inference competitions and of libDAI (Mooij 2010).
     """
-    path, structure = Path(path), model.structure
-    if (suffix := _suffix(path)) not in (".uai", ".fg"):
+    path = Path(path)
+    structure = model.structure
+    suffix = _suffix(path)
+    if suffix not in (".uai", ".fg"):
         raise InputError(f"{path}: the name must end in .uai or .fg, with or without .gz")
     if evidence is None:
         observed = structure.observed >= 0

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from varinf._base.arrays import Floats, offsets, ranges
+from varinf._base.arrays import Floats, Ints, offsets, ranges
 from varinf._base.errors import InputError
 from varinf.formats.text import Numbers, entry_words, error_at, spaced, write_text
+from varinf.formats.uai_dialects import StoredTables, bayes_logs, markov_logs
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.variables import Name, Variables
 from varinf.models.model import Model
+
+_BULK_AFTER = 16
+"""After this many scopes of one size in a row, the next ones are tried as a block."""
 
 
 def parse_uai(path: Path, text: str) -> Model:
@@ -36,7 +40,7 @@ def parse_uai(path: Path, text: str) -> Model:
     scopes, end = _scopes(numbers, variables, 1 + n)
 
     sizes = scopes.sizes(cardinalities)
-    heads = end + offsets(sizes + 1)
+    heads = end + offsets(sizes + 1)  # Where each table declares its size, before its entries.
     present = heads[:-1][heads[:-1] < len(numbers.values)]
     for factor in np.flatnonzero(numbers.values[present] != sizes[: len(present)])[:1]:
         declared = numbers.values[heads[factor]]
@@ -44,21 +48,50 @@ def parse_uai(path: Path, text: str) -> Model:
         raise numbers.error(heads[factor], cause)
     numbers.require(heads[-1], f"table {np.searchsorted(heads, len(numbers.values), 'right') - 1}")
     numbers.finish(heads[-1], "the last table")
-    return Model.from_flat(variables, scopes, numbers.log_entries(ranges(heads[:-1] + 1, sizes)))
+    stored = StoredTables(
+        text=text,
+        scopes=scopes,
+        cardinalities=cardinalities,
+        logs=numbers.log_entries(ranges(heads[:-1] + 1, sizes)),
+        error=lambda table, cause: numbers.error(heads[table], cause),
+    )
+    logs = bayes_logs(stored) if word[0].upper() == "BAYES" else markov_logs(stored)
+    return Model.from_flat(variables, scopes, logs)
 
 
-def _scopes(numbers: Numbers, variables: Variables, at: int) -> tuple[Scopes, int]:
+def _scope_heads(numbers: Numbers, at: int) -> tuple[Ints, int]:
+    """Where each scope gives its size among the file's numbers, and where the last scope ends."""
     count = numbers.count(at, "the number of factors")
-    numbers.require(at + 1 + count, f"the scopes of its {count} factors")
-    heads, at, factor, last, streak = np.zeros(count, np.int64), at + 1, 0, 0, 0
+    at += 1
+    numbers.require(at + count, f"the scopes of its {count} factors")
+    heads = np.zeros(count, np.int64)
+    factor = 0
+    previous_arity = -1
+    streak = 0
     while factor < count:
-        heads[factor], step, run = at, 1 + numbers.count(at, "the size of a scope"), 1
-        if (streak := streak + 1 if step == last else 0) > 16:  # Like scopes are taken in bulk.
-            alike = numbers.values[at::step][: min(count - factor, 16 * streak)] == step - 1
-            run = len(alike) if alike.all() else int(alike.argmin())
-            heads[factor : factor + run], streak = at + step * np.arange(run), streak + run
-        at, factor, last = at + step * run, factor + run, step
+        arity = numbers.count(at, "the size of a scope")
+        stride = 1 + arity
+        streak = streak + 1 if arity == previous_arity else 0
+        if streak > _BULK_AFTER:
+            # Looking ahead in proportion to the streak keeps the whole scan linear.
+            ahead = min(count - factor, _BULK_AFTER * streak)
+            alike = numbers.values[at::stride][:ahead] == arity
+            taken = len(alike) if alike.all() else int(alike.argmin())
+            heads[factor : factor + taken] = at + stride * np.arange(taken)
+            streak += taken
+        else:
+            taken = 1
+            heads[factor] = at
+        at += stride * taken
+        factor += taken
+        previous_arity = arity
     numbers.require(at, "the last scope")
+    return heads, at
+
+
+def _scopes(numbers: Numbers, variables: Variables, start: int) -> tuple[Scopes, int]:
+    """The factors' scopes, and where they end among the file's numbers."""
+    heads, end = _scope_heads(numbers, start)
     arities = numbers.values[heads].astype(np.int64)
     indices = ranges(heads + 1, arities)
     scopes = Scopes(numbers.counts(indices, "a variable"), arities)
@@ -68,7 +101,7 @@ def _scopes(numbers: Numbers, variables: Variables, at: int) -> tuple[Scopes, in
     for factor in scopes.repeats()[:1]:
         raise numbers.error(heads[factor], f"scope {scopes[factor]} lists a variable twice")
     numbers.limit_entries(scopes.log2_sizes(variables.cardinalities), heads)
-    return scopes, at
+    return scopes, end
 
 
 def parse_evidence(path: Path, text: str, model: Model) -> Model:
@@ -78,6 +111,8 @@ def parse_evidence(path: Path, text: str, model: Model) -> Model:
     """
     numbers = Numbers(path, text)
     values = numbers.counts(np.arange(len(numbers.values)), "a count, variable or state").tolist()
+    if _lists_several_cases(numbers, values):
+        raise numbers.error(0, f"the file holds {values[0]} cases, and one case is expected")
     start = 2 if len(values) % 2 == 0 and values[:1] == [1] else 1
     if values and len(values) != start + 2 * values[start - 1]:
         raise numbers.error(
@@ -85,20 +120,41 @@ def parse_evidence(path: Path, text: str, model: Model) -> Model:
             f"expected one case: a count and that many pairs of a variable and a state, "
             f"but the count is {values[start - 1]} and {len(values) - start} numbers follow",
         )
-    variables, observed = model.structure.variables, dict[int, int]()
+    variables = model.structure.variables
+    observed: dict[int, int] = {}
     for at in range(start, len(values), 2):
         variable, state = values[at : at + 2]
         try:
             index = variables.index(variable) if variables.labels is None else variable
             if index >= len(variables):
                 raise InputError(f"there is no variable {index}: they are 0..{len(variables) - 1}")
-            if state >= (count := variables.cardinalities[index]):
+            count = variables.cardinalities[index]
+            if state >= count:
                 raise InputError(f"variable {variable} has no state {state}; it has 0..{count - 1}")
             if observed.setdefault(index, state) != state:
                 raise InputError(f"variable {variable} is observed in two different states")
         except InputError as error:
             raise numbers.error(at, str(error)) from None
     return model.observe({variables.names[v]: variables.states(v)[s] for v, s in observed.items()})
+
+
+def _lists_several_cases(numbers: Numbers, values: Sequence[int]) -> bool:
+    """Whether the numbers are a count of two or more, then that many cases.
+
+    The same numbers may also spell one case. They are then several only if each starts a line.
+    """
+    if not values or values[0] < 2:
+        return False
+    case_starts = []
+    at = 1
+    while at < len(values):
+        case_starts.append(at)
+        at += 1 + 2 * values[at]
+    if at != len(values) or len(case_starts) != values[0]:
+        return False
+    could_be_one_case = len(values) == 1 + 2 * values[0]
+    line_starts = offsets(np.array([len(line.split()) for line in numbers.text.splitlines()]))
+    return not could_be_one_case or bool(np.isin(case_starts, line_starts).all())
 
 
 def uai_lines(model: Model) -> Iterator[str]:
