@@ -1,13 +1,18 @@
 """How much memory a job may take."""
 
-from pathlib import Path
+from functools import cache
 
 import psutil
 
+from varinf._base.cgroups import limited_groups
 from varinf._base.errors import InputError, TooLargeError
 
 _SAFE_SHARE = 0.7
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+"""The share of the free memory that a job may take. The rest allows for error in its estimate."""
+_NEGLIGIBLE_BYTES = 2**20
+"""A job this small is not worth the system calls that measure the free memory."""
+
+_limited_groups = cache(limited_groups)
 
 
 def allowance(limit: float | None = None) -> float:
@@ -17,15 +22,18 @@ def allowance(limit: float | None = None) -> float:
             raise InputError(f"a memory limit must be positive, not {limit}")
         return limit
     free = psutil.virtual_memory().available
-    # psutil reports the host's memory, which a container may not have.
-    if _CONTAINER_LIMIT.exists() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        free = min(free, int(cap) - psutil.Process().memory_info().rss)
+    # psutil reports the machine's memory, of which a container or a batch job may have less.
+    for group in _limited_groups():
+        free = group.cap(free)
     return _SAFE_SHARE * free
 
 
 def require(needed: float, job: str, limit: float | None = None) -> None:
     """Refuse `job` if its `needed` bytes exceed the allowance."""
-    if needed > (allowed := allowance(limit)):
+    if limit is None and needed <= _NEGLIGIBLE_BYTES:
+        return
+    allowed = allowance(limit)
+    if needed > allowed:
         raise TooLargeError(
             f"{job} needs {format_bytes(needed)} of memory and may take {format_bytes(allowed)}"
         )
