@@ -18,8 +18,8 @@ from oracle import DATA, Enumeration
 import varinf as vi
 from varinf.cli import main
 from varinf.lab import tasks
-from varinf.lab.comparison import Truth
 from varinf.lab.config import read_config
+from varinf.lab.truth import Truth
 
 TIMINGS = ["seconds", "compile_seconds"]
 CONFIG = """
@@ -254,3 +254,41 @@ def test_drawings_show_every_cluster_and_sepset_as_text():
     texts = [text.get_text() for text in picture.figure.axes[0].texts]
     assert texts == ["<b>", r"\$a^\$, <b>", "<b>, c", "d"]
     assert ElementTree.fromstring(picture._repr_svg_()).tag.endswith("svg")
+
+
+def vary(**counts):
+    return {"vary": {key: list(range(count)) for key, count in counts.items()}}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"seeds": 20_000, "models": [{"use": "spin_glass", **vary(coupling=250, field=200)}]},
+        {"models": [{"use": "spin_glass", **vary(a=1000, b=1000, c=1000)}]},
+        {"seeds": 50_001, "models": [{"file": "absent.uai"}, "nowhere:thing"]},
+        {"models": ["asia"], "solvers": [{"use": "adam", **vary(a=300, b=300)}] * 2},
+        {"models": ["asia"], "seeds": range(10**30)},
+    ],
+)
+def test_runs_are_counted_before_anything_is_built(config):
+    """Each of these would be refused for another cause, had any entry been tried."""
+    with pytest.raises(vi.TooLargeError, match="limit"):
+        read_config(config)
+
+
+@pytest.mark.parametrize(
+    "second", [{"field": [2], "coupling": [1]}, {"coupling": [1.0], "field": [2.0]}]
+)
+def test_entries_that_the_table_could_not_tell_apart_are_refused(second):
+    first = {"use": "spin_glass", "side": 2, "vary": {"coupling": [1], "field": [2]}}
+    with pytest.raises(vi.InputError, match="comes twice"):
+        read_config({"models": [first, first | {"side": 3, "vary": second}]})
+
+
+def test_observe_reaches_the_model_as_toml_gave_it(tmp_path, monkeypatch):
+    vi.write(vi.examples.spin_glass(2, 1.0), tmp_path / "m.uai")
+    seen = []
+    monkeypatch.setattr(vi.Model, "observe", lambda model, given: seen.append(given) or model)
+    config = 'models = [{ file = "m.uai", observe = { a = true, b = 1, c = "1", d = [1, 0.5] } }]'
+    read_config(save(tmp_path, config))
+    assert repr(seen[-1]) == repr({"a": True, "b": 1, "c": "1", "d": [1, 0.5]})

@@ -1,26 +1,9 @@
-"""Comparing runs, experiments from a config, and their figures. Names are imported on first use."""
+"""Comparing runs, experiments from a config, and their figures.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+The public names are listed in `__init__.pyi`. Each is imported on first use, so that a command
+loads pandas and Matplotlib only if it needs them.
+"""
 
-if TYPE_CHECKING:
-    from varinf.lab.comparison import Comparison, compare
-    from varinf.lab.drawings import draw
-    from varinf.lab.results import Results, load
-    from varinf.lab.runner import run
+import lazy_loader
 
-_HOMES = {
-    "Comparison": "comparison",
-    "compare": "comparison",
-    "draw": "drawings",
-    "Results": "results",
-    "load": "results",
-    "run": "runner",
-}
-__all__ = ["Comparison", "Results", "compare", "draw", "load", "run"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from varinf._base.errors import InputError
 from varinf._base.output import replacing
 from varinf.lab.text import printable
+
+LOG_FLOOR = 1e-16
+"""Where a logarithmic axis draws an error of zero: at float64's rounding error."""
 
 _FORMATS = (".png", ".svg", ".pdf")
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -38,8 +42,9 @@ class Picture:
             self.figure.savefig(scratch, dpi=110)
 
     def _repr_svg_(self) -> str:
+        text = io.StringIO()
         with _saving():
-            self.figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+            self.figure.savefig(text, format="svg", metadata={"Date": None})
         return text.getvalue()
 
 
@@ -59,9 +64,15 @@ def check_figure_path(path: str | PathLike[str]) -> None:
 
 
 def literal(text: object, most: int = 70) -> str:
-    """A user's text, which Matplotlib is never to read as a formula."""
-    text = printable(text)
-    return (text if len(text) <= most else f"{text[: most - 1]}…").replace("$", r"\$")
+    """A user's text, which Matplotlib is never to read as a formula.
+
+    A long name loses its middle, since its end holds the varied values that tell it apart.
+    """
+    shown = printable(text)
+    if len(shown) > most:
+        start = most // 3
+        shown = f"{shown[:start]}…{shown[start + 1 - most :]}"
+    return shown.replace("$", r"\$")
 
 
 def panels(rows: int, columns: int, height: float = 3.1, **sharing: Any) -> tuple[Figure, Any]:
@@ -77,15 +88,21 @@ def panels(rows: int, columns: int, height: float = 3.1, **sharing: Any) -> tupl
 
 def style(index: int, marked: bool = False) -> dict[str, Any]:
     """The look of the series with this number."""
-    rounds, turn = divmod(index, len(_COLOURS))
-    marker = (
-        {"marker": _MARKERS[(turn + rounds) % len(_MARKERS)], "markersize": 4} if marked else {}
-    )
-    return {"color": _COLOURS[turn], "linestyle": _DASHES[rounds % len(_DASHES)], **marker}
+    cycle, colour = divmod(index, len(_COLOURS))
+    look: dict[str, Any] = {"color": _COLOURS[colour], "linestyle": _DASHES[cycle % len(_DASHES)]}
+    if marked:
+        look.update(marker=_MARKERS[(colour + cycle) % len(_MARKERS)], markersize=4)
+    return look
 
 
-def legend(figure: Figure, handles: Mapping[str, Any]) -> None:
+def distinct_style(index: int) -> dict[str, Any]:
+    """A look in which both the colour and the dashes change, for lines that often overlap."""
+    return style(index) | {"linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def legend(figure: Figure, handles: Mapping[str, Artist]) -> None:
     """Name each series, to the right of the panels."""
+    # The space keeps a name that starts with "_", which Matplotlib would leave out.
     labels = [f" {literal(name)}" for name in handles]
     if labels:
         figure.legend(list(handles.values()), labels, loc="outside right center", frameon=False)

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from varinf._base.errors import InputError
 from varinf.lab.text import table
+from varinf.lab.truth import Truth, errors
 from varinf.models.results import Kind
 
 if TYPE_CHECKING:
@@ -18,46 +17,6 @@ if TYPE_CHECKING:
     from varinf.elimination import Exact
     from varinf.lab.canvas import Picture
     from varinf.solvers import Solution, Status
-
-
-class Truth(NamedTuple):
-    """What is known of a model: ln Z and flat marginals, or an interval; or why neither is."""
-
-    log_z: float | None = None
-    marginals: Any = None
-    lower: float | None = None
-    upper: float | None = None
-    failure: str | None = None
-
-    @classmethod
-    def of(cls, exact: "Exact | None", bounds: "Bounds | None") -> "Truth":
-        ends = (None, None) if bounds is None else (bounds.lower, bounds.upper)
-        if exact is None:
-            return cls(None, None, *ends)
-        return cls(float(exact.log_z), exact.marginals.flat if exact.possible else None, *ends)
-
-
-class Verdict(NamedTuple):
-    """A signed error, the largest over all variables' states, and whether the interval holds it."""
-
-    log_z_error: float | None
-    marginal_error: float | None
-    inside: bool | None
-
-
-def judge(log_z: float, marginals: Any, truth: Truth) -> Verdict:
-    """An answer against what is known."""
-    error = worst = inside = None
-    if truth.log_z is not None and truth.log_z > -np.inf:
-        error = log_z - truth.log_z
-        if marginals is not None and log_z != -np.inf:
-            worst = float(np.abs(marginals - np.asarray(truth.marginals)).max(initial=0))
-    if truth.lower is not None and truth.upper is not None:
-        # A run is itself only as accurate as its tolerance.
-        eps = np.finfo(float if marginals is None else marginals.dtype).eps
-        slack = 100 * eps**0.75 * (1 + abs(log_z)) if np.isfinite(log_z) else 0
-        inside = bool(truth.lower - slack <= log_z <= truth.upper + slack)
-    return Verdict(error, worst, inside)
 
 
 class Row(NamedTuple):
@@ -95,44 +54,52 @@ class Comparison:
     def _row(self, name: str, run: "Solution") -> Row:
         log_z = float(run.log_z)
         return Row(
-            name,
-            run.functional,
-            run.solver,
-            run.status,
-            int(run.steps),
-            int(run.work),
-            run.unit,
-            None if run.seconds is None else float(run.seconds),
-            float(run.residual),
-            log_z,
-            run.kind,
-            *judge(log_z, run.flat_marginals, Truth.of(self.truth, self.bounds)),
+            name=name,
+            functional=run.functional,
+            solver=run.solver,
+            status=run.status,
+            steps=int(run.steps),
+            work=int(run.work),
+            unit=run.unit,
+            seconds=None if run.seconds is None else float(run.seconds),
+            residual=float(run.residual),
+            log_z=log_z,
+            kind=run.kind,
+            **errors(log_z, run.flat_marginals, Truth.of(self.truth, self.bounds))._asdict(),
         )
 
     def plot(self, path: "str | PathLike[str] | None" = None) -> "Picture":
         """Draw each run's convergence. ln Z is drawn for the runs solved with `trace=True`."""
-        from varinf.lab.plots import plot_comparison
+        from varinf.lab.plots import plot_runs  # Matplotlib takes a second to import.
 
-        picture = plot_comparison(self)
+        picture = plot_runs(self.runs, self.truth, self.bounds)
         if path is not None:
             picture.save(path)
         return picture
 
     def __repr__(self) -> str:
-        above, columns, below = self._parts()
-        return "\n".join([*above, *[""] * bool(above), table(columns), *below])
+        references = self._references()
+        if references:
+            references.append("")
+        return "\n".join([*references, table(self._columns()), *self._footnotes()])
 
     def _repr_html_(self) -> str:
-        above, columns, below = self._parts()
-        head, foot = ("".join(f"<p>{escape(line)}</p>" for line in part) for part in (above, below))
-        return head + table(columns, "html") + foot
+        body = table(self._columns(), "html")
+        return _paragraphs(self._references()) + body + _paragraphs(self._footnotes())
 
-    def _parts(self) -> tuple[list[str], dict[str, list[str]], list[str]]:
+    def _references(self) -> list[str]:
         lines = []
         if self.truth is not None:
             lines.append(f"exact     ln Z = {self.truth.log_z:.10g}")
         if self.bounds is not None:
             lines.append(f"interval  {self.bounds}")
+        return lines
+
+    def _footnotes(self) -> list[str]:
+        outside = any(row.inside is False for row in self.rows)
+        return ["* outside the guaranteed interval"] if outside else []
+
+    def _columns(self) -> dict[str, list[str]]:
         rows = self.rows
         columns: dict[str, list[str]] = {
             "run": [row.name for row in rows],
@@ -140,14 +107,17 @@ class Comparison:
             "work": [f"{row.work} {row.unit}" for row in rows],
             "seconds": [_figure(row.seconds, ".3f") for row in rows],
             "residual": [f"{row.residual:.1e}" for row in rows],
-            "ln Z": [f"{row.log_z:.10g}" + " *" * (row.inside is False) for row in rows],
+            "ln Z": [f"{row.log_z:.10g}" + (" *" if row.inside is False else "") for row in rows],
             "kind": [row.kind for row in rows],
         }
         if self.truth is not None:
             columns["ln Z error"] = [_figure(row.log_z_error, "+.1e") for row in rows]
             columns["marginal error"] = [_figure(row.marginal_error, ".1e") for row in rows]
-        outside = any(row.inside is False for row in rows)
-        return lines, columns, ["* outside the guaranteed interval"] * outside
+        return columns
+
+
+def _paragraphs(lines: list[str]) -> str:
+    return "".join(f"<p>{escape(line)}</p>" for line in lines)
 
 
 def _figure(value: float | None, form: str) -> str:
@@ -157,8 +127,42 @@ def _figure(value: float | None, form: str) -> str:
 def compare(
     runs: Mapping[str, "Solution"], truth: "Exact | None" = None, bounds: "Bounds | None" = None
 ) -> Comparison:
-    """Set named runs on one model beside its exact answer, its bounds, or both."""
+    """Set runs on one model side by side, against its exact answer, its bounds, or both.
+
+    A run can miss in two ways. Its solver may not have arrived, which its status and residual
+    show. Or its functional may be far from the exact one, which its errors show:
+
+        ln Z error     = run.log_z − ln Z
+        marginal error = max over variables i and states x of |b_i(x) − P(X_i = x)|
+
+    Args:
+        runs: results of `solve`, by the names to show them under.
+        truth: the result of `exact`. Without it the errors are None.
+        bounds: the result of `bounds`. A run outside that interval is marked.
+
+    Returns:
+        A `Comparison`, which prints as a table. Its `rows` hold the figures, and its `plot` draws
+        each run's convergence.
+
+    Raises:
+        InputError: if the runs and `truth` differ in their variables, scopes or evidence.
+
+    Example:
+        Belief propagation converges on a single loop, but not to the exact answer.
+
+        >>> import varinf as vi
+        >>> model = vi.examples.misconception()
+        >>> run = vi.solve(vi.Bethe(model), vi.FixedPoint())
+        >>> (row,) = vi.compare({"loopy BP": run}, vi.exact(model)).rows
+        >>> print(row.name, row.status, row.kind, row.marginal_error > 0.1)
+        loopy BP converged estimate True
+
+    Source:
+        Koller and Friedman, Probabilistic Graphical Models, chapter 11.
+    """
     structures = {run.layout.structure for run in runs.values()}
-    if len(structures | ({truth.model.structure} if truth else set())) > 1:
+    if truth is not None:
+        structures.add(truth.model.structure)
+    if len(structures) > 1:
         raise InputError("the runs and the exact answer must be for one model and its evidence")
     return Comparison(dict(runs), truth, bounds)

@@ -1,20 +1,31 @@
-"""The figures of an experiment. A run that failed stays in every share, and counts as the worst."""
+"""The figures of an experiment.
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+Whatever was varied is a group, and only seeds are pooled. The pooled profiles are the exception,
+and say so. A run that failed stays in every share, and counts as the worst.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from varinf._base.arrays import Floats
-from varinf.lab.canvas import Picture, legend, literal, panels, style
+from varinf.lab import profiles
+from varinf.lab.canvas import LOG_FLOOR, Picture, legend, literal, panels, style
+from varinf.lab.runs import Runs, settings_text
 
-if TYPE_CHECKING:
-    from varinf.lab.results import Results
-
-_FLOOR = 1e-16
-_MOST_PANELS = 8
+# More than these would not be legible on a page.
+_MOST_ROWS = 8
 _MOST_INSTANCES = 8
+# A varied argument whose values span this factor, as learning rates do, gets a logarithmic axis.
+_WIDE_RANGE = 100
+# Stands for an infinite residual while curves are interpolated.
+_HUGE = 1e300
+_ERRORS = ("log_z_error", "marginal_error")
 _LABELS = {
     "work": "work (sweeps or gradients)",
     "seconds": "seconds",
@@ -24,216 +35,296 @@ _LABELS = {
 }
 
 
-def figures(results: "Results") -> dict[str, Picture]:
-    """Those that the results have something to show in."""
-    frame = results.table.astype({"work": float, "converged": float})
-    if frame.empty:
+def figures(runs: Runs) -> dict[str, Picture]:
+    """Those figures that the runs have something to show in."""
+    if runs.table.empty:
         return {}
-    frame["log_z_error"] = frame["log_z_error"].abs()
-    frame["instance"] = results.names("model") + ", seed " + frame["seed"].astype(str)
-    frame = frame.fillna({"lower": frame["exact_log_z"], "upper": frame["exact_log_z"]})
-    frame["problem"] = results.names("functional")
-    frame["method"] = _methods(results)
-    solved = frame[frame["converged"].notna()]
-    found = {}
-    if solved["work"].notna().any():
-        solved = solved.assign(solver=results.names("solver"))
-        several = solved["solver"].nunique() > 1
-        if several and solved["problem"].nunique() > 1:  # A row of panels for each functional.
-            model = solved["model"] + ", " + solved["problem"]
-            solved = solved.assign(model=model, method=solved["solver"])
-        found["convergence"] = _convergence(solved, results.traces)
-        found["converged"] = _shares(solved)
-        found |= {"profiles": _profiles(solved)} if several else {}
-    for column in results.varied("model", "functional", "solver"):
-        part = frame[frame[column].notna()]
-        if pd.api.types.is_numeric_dtype(part[column]) and part[column].nunique() > 1:
-            own = part.assign(method=_methods(results, column))
-            own["model"] = results.names("model", without=[column])
-            found[f"against-{column.replace('.', '-')}"] = _against(own, column)
+    frame = _named(runs)
+    found = _solver_figures(frame[frame["converged"].notna()], runs.traces)
+    for column in runs.varied("model", "functional", "solver"):
+        if pd.api.types.is_numeric_dtype(frame[column]) and frame[column].nunique() > 1:
+            along_column = frame.assign(
+                group=runs.names("model", without=[column]), method=_methods(runs, [column])
+            )
+            picture = _against(along_column[frame[column].notna()], column)
+            found[f"against-{column.replace('.', '-')}"] = picture
     if frame["log_z_error"].notna().any():
-        found["cost"] = _cost(frame, _methods(results, *results.varied("functional", "solver")))
+        families = _methods(runs, runs.varied("functional", "solver"))
+        found["cost"] = _cost(frame.assign(family=families))
     if np.isfinite(frame["log_z"] + frame["upper"]).any():
         found["intervals"] = _intervals(frame)
     return found
 
 
-def _methods(results: "Results", *without: str) -> pd.Series:
+def _named(runs: Runs) -> pd.DataFrame:
+    """The table, with the names that figures group by. Each name holds its varied values.
+
+    The runs of one `group` share a row of panels, and those of one `method` share a line.
+    """
+    table = runs.table
+    solver_columns = runs.varied("solver")
+    solver_rows = table[["solver", *solver_columns]].to_dict("records")
+    return table.astype({"work": float, "converged": float}).assign(
+        group=runs.names("model"),
+        instance=runs.names("model") + ", seed " + table["seed"].astype(str),
+        functional=runs.names("functional"),
+        solver=runs.names("solver"),
+        solver_label=table["solver"],
+        variant=[" ".join(settings_text(row, solver_columns)) for row in solver_rows],
+        method=_methods(runs),
+        log_z_error=table["log_z_error"].abs(),
+        lower=table["lower"].fillna(table["exact_log_z"]),
+        upper=table["upper"].fillna(table["exact_log_z"]),
+    )
+
+
+def _methods(runs: Runs, without: Sequence[str] = ()) -> pd.Series:
     """The shortest names that tell the methods apart."""
-    parts = [part for part in ("functional", "solver") if results.names(part).nunique() > 1]
-    return results.names(*parts or ["solver"], without=without)
+    parts = [part for part in ("functional", "solver") if runs.names(part).nunique() > 1]
+    return runs.names(*parts or ["solver"], without=without)
 
 
-def _series(frame: pd.DataFrame, by: str = "method") -> Iterator[tuple[int, int, str, Any]]:
-    """Each model's row of panels; and for each method, its number, name and runs."""
-    numbers = {name: index for index, name in enumerate(frame[by].unique())}
-    for row, model in enumerate(frame["model"].unique()[:_MOST_PANELS]):
-        for name, runs in frame[frame["model"] == model].groupby(by, sort=False):
-            yield row, numbers[name], name, runs
+def _solver_figures(frame: pd.DataFrame, traces: pd.DataFrame) -> dict[str, Picture]:
+    """The figures about convergence, which bounds have no part in."""
+    if frame["work"].isna().all():
+        return {}
+    several_solvers = frame["solver"].nunique() > 1
+    if several_solvers and frame["functional"].nunique() > 1:
+        group = frame["group"] + ", " + frame["functional"]
+        frame = frame.assign(group=group, method=frame["solver"])
+    found = {"convergence": _convergence(frame, traces), "converged": _shares(frame)}
+    shared = profiles.shared_problems(frame)
+    if several_solvers and not shared.empty:
+        found["profiles"] = _profiles(shared)
+        for cost in profiles.COSTS:
+            found[f"pooled-profile-{cost}"] = profiles.pooled_profile(shared, cost)
+    return found
 
 
-def _grid(frame: pd.DataFrame, columns: int, **sharing: Any) -> tuple[Any, Any]:
-    models = frame["model"].unique()[:_MOST_PANELS]
-    figure, grid = panels(len(models), columns, **sharing)
-    for axes, model in zip(grid[:, 0], models, strict=True):
-        axes.set_title(literal(model), loc="left", fontsize="medium")
-    return figure, grid
+class _Series(NamedTuple):
+    """The runs behind one line, and the row of panels that it goes in."""
+
+    panels: Sequence[Axes]
+    name: str
+    number: int
+    runs: pd.DataFrame
 
 
-def _picture(figure: Any, frame: pd.DataFrame, handles: dict[str, Any], caption: str) -> Picture:
-    legend(figure, handles)
-    for axes in figure.axes:
-        if axes.get_xscale() == "log":  # Labels between the decades would run together.
-            low, high = axes.get_xlim()
-            axes.set_xlim(low, max(high, 20 * low))
-            axes.tick_params("x", which="minor", labelbottom=False)
-        low, high = axes.get_ylim()
-        if axes.get_yscale() == "log" and high < 2 * low:  # Equal errors are to look equal.
-            axes.set_ylim(low / 2, 2 * high)
-    cut = frame["model"].nunique() > _MOST_PANELS
-    return Picture(figure, caption + f" Only the first {_MOST_PANELS} models are drawn." * cut)
+class _Sheet:
+    """A figure with a row of panels for each `group` of runs."""
+
+    def __init__(self, frame: pd.DataFrame, columns: int, **options: Any) -> None:
+        self.frame = frame
+        self.groups = _spread(frame["group"].unique(), _MOST_ROWS)
+        self.figure, self.grid = panels(len(self.groups), columns, **options)
+        self.handles: dict[str, Artist] = {}
+        for axes, group in zip(self.grid[:, 0], self.groups, strict=True):
+            axes.set_title(literal(group), loc="left", fontsize="medium")
+
+    def series(self, by: str = "method") -> Iterator[_Series]:
+        """Each row's runs, split by a column. A name has the same number in every row."""
+        numbers = {name: index for index, name in enumerate(self.frame[by].unique())}
+        for row, group in zip(self.grid, self.groups, strict=True):
+            for name, runs in self.frame[self.frame["group"] == group].groupby(by, sort=False):
+                yield _Series(row, name, numbers[name], runs)
+
+    def picture(self, caption: str) -> Picture:
+        legend(self.figure, self.handles)
+        for axes in self.figure.axes:
+            _widen_log_axes(axes)
+        total = self.frame["group"].nunique()
+        if total > len(self.groups):
+            caption += f" Of {total} rows of panels, {len(self.groups)} evenly spaced are drawn."
+        return Picture(self.figure, caption)
 
 
-def _band(axes: Any, x: Floats, samples: list[Floats], look: dict[str, Any]) -> Any:
-    """The median with the quartiles around it. NaN counts as infinite, and leaves a gap."""
-    worst = [np.maximum(np.nan_to_num(s, nan=np.inf, posinf=np.inf), _FLOOR) for s in samples]
-    levels = np.array([np.quantile(s, [0.25, 0.5, 0.75], method="nearest") for s in worst]).T
-    low, middle, high = np.where(np.isfinite(levels), levels, np.nan)
+def _spread(names: Sequence[str], most: int) -> list[str]:
+    """All the names, or `most` that are evenly spaced from the first to the last."""
+    indices = np.linspace(0, len(names) - 1, min(most, len(names))).round().astype(int)
+    return [names[index] for index in indices]
+
+
+def _widen_log_axes(axes: Axes) -> None:
+    if axes.get_xscale() == "log":  # Show a decade, since labels within one would run together.
+        left, right = axes.get_xlim()
+        axes.set_xlim(left, max(right, 20 * left))
+        axes.tick_params("x", which="minor", labelbottom=False)
+    bottom, top = axes.get_ylim()
+    if axes.get_yscale() == "log" and top < 2 * bottom:  # Equal errors are to look equal.
+        axes.set_ylim(bottom / 2, 2 * top)
+
+
+def _quartiles(sample: Floats) -> Floats:
+    """The lower quartile, the median and the upper quartile. NaN counts as infinite."""
+    values = np.maximum(np.nan_to_num(sample, nan=np.inf, posinf=np.inf), LOG_FLOOR)
+    return np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
+
+
+def _band(axes: Axes, x: Floats, samples: Sequence[Floats], look: Mapping[str, Any]) -> Line2D:
+    """Each sample's median, with the quartiles around it. An infinite one leaves a gap."""
+    levels = np.array([_quartiles(sample) for sample in samples]).T
+    low, median, high = np.where(np.isfinite(levels), levels, np.nan)
     axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
-    if np.isfinite(middle).any():
+    if np.isfinite(median).any():
         axes.set_yscale("log")
-    return axes.plot(x, middle, **look)[0]
+    return axes.plot(x, median, **look)[0]
 
 
 def _convergence(frame: pd.DataFrame, traces: pd.DataFrame) -> Picture:
-    (figure, grid), handles = _grid(frame, 2, sharey=True), {}
-    histories = dict(list(traces.groupby("run")))
-    for row, number, name, runs in _series(frame):
-        own = [histories[run] for run in runs["run"] if run in histories]
-        for axes, cost in zip(grid[row], ("work", "seconds"), strict=True):
-            costs = [history[cost].to_numpy(float) for history in own]
-            if not len(spent := np.concatenate([[], *(c[c > 0] for c in costs)])):
+    sheet = _Sheet(frame, len(profiles.COSTS), sharey=True)
+    trace_of = dict(list(traces.groupby("run")))
+    for series in sheet.series():
+        histories = [trace_of[run] for run in series.runs["run"] if run in trace_of]
+        for axes, cost in zip(series.panels, profiles.COSTS, strict=True):
+            spent = np.concatenate([[], *(history[cost].to_numpy(float) for history in histories)])
+            spent = spent[spent > 0]
+            if len(spent) == 0:
                 continue
             x = np.geomspace(spent.min(), spent.max(), 200)
-            curves = np.full((len(runs), len(x)), np.inf)
-            for curve, c, history in zip(curves, costs, own, strict=False):
-                logs = np.log(np.clip(history["residual"].to_numpy(float), _FLOOR, 1e300))
-                curve[:] = np.exp(np.interp(x, c, logs))
-            curves[curves > 1e299] = np.inf
-            handles[name] = _band(axes, x, list(curves.T), style(number))
+            curves = np.full((len(series.runs), len(x)), np.inf)  # A failed run has no history.
+            for index, history in enumerate(histories):
+                curves[index] = _residuals_at(x, history, cost)
+            sheet.handles[series.name] = _band(axes, x, list(curves.T), style(series.number))
             axes.set(xscale="log", xlabel=_LABELS[cost])
-        grid[row, 0].set_ylabel("stationarity residual")
-    caption = "Convergence: the median and quartiles over instances. A run that has ended stays at"
-    return _picture(figure, frame, handles, f"{caption} its last residual.")
+        series.panels[0].set_ylabel("stationarity residual")
+    return sheet.picture(
+        "Convergence: the median and quartiles over seeds. A run that has ended stays at its last"
+        " residual."
+    )
 
 
-def _wilson(share: Any, count: Any) -> tuple[Any, Any]:
+def _residuals_at(costs: Floats, history: pd.DataFrame, cost: str) -> Floats:
+    """A run's residual at these costs, interpolated in logs."""
+    logs = np.log(np.clip(history["residual"].to_numpy(float), LOG_FLOOR, _HUGE))
+    residuals = np.exp(np.interp(costs, history[cost].to_numpy(float), logs))
+    return np.where(residuals > _HUGE / 10, np.inf, residuals)
+
+
+def _wilson(share: Floats, count: Floats | int) -> tuple[Floats, Floats]:
     """The 95% score interval of a proportion."""
     z2 = 1.96**2 / count
-    half = np.sqrt(z2 * share * (1 - share) + z2**2 / 4)
-    return (share + z2 / 2 - half) / (1 + z2), (share + z2 / 2 + half) / (1 + z2)
+    half_width = np.sqrt(z2 * share * (1 - share) + z2**2 / 4)
+    centre = share + z2 / 2
+    return (centre - half_width) / (1 + z2), (centre + half_width) / (1 + z2)
 
 
 def _shares(frame: pd.DataFrame) -> Picture:
-    figure, grid = _grid(frame, 1, height=0.9 + 0.25 * frame["method"].nunique())
-    for row, number, name, runs in _series(frame):
-        axes, share = grid[row, 0], runs["converged"].mean()
-        axes.barh(literal(name), share, color=style(number)["color"], alpha=0.7)
-        axes.plot(_wilson(share, len(runs)), [literal(name)] * 2, color="black", linewidth=1)
-        axes.text(1.02, literal(name), f"{runs['converged'].sum():.0f}/{len(runs)}", va="center")
-        axes.set(xlim=(0, 1), xlabel=_LABELS["converged"])
-        axes.yaxis.set_inverted(True)
-    return _picture(
-        figure, frame, {}, "The share of runs that converged, with 95% Wilson intervals."
-    )
+    methods = frame["method"].unique()
+    sheet = _Sheet(frame, 1, height=0.9 + 0.25 * len(methods))
+    for series in sheet.series():
+        axes = series.panels[0]
+        converged = series.runs["converged"]
+        y = series.number
+        axes.barh(y, converged.mean(), color=style(series.number)["color"], alpha=0.7)
+        axes.plot(_wilson(converged.mean(), len(converged)), [y, y], color="black", linewidth=1)
+        axes.text(1.02, y, f"{converged.sum():.0f}/{len(converged)}", va="center")
+    for axes in sheet.grid[:, 0]:
+        axes.set_yticks(range(len(methods)), [literal(name) for name in methods])
+        axes.set(xlim=(0, 1), ylim=(len(methods) - 0.5, -0.5), xlabel=_LABELS["converged"])
+    return sheet.picture("The share of seeds that converged, with 95% Wilson intervals.")
 
 
 def _profiles(frame: pd.DataFrame) -> Picture:
-    (figure, grid), handles, frame = _grid(frame, 2, sharey=True), {}, frame.copy()
-    for column, cost in enumerate(("work", "seconds")):
-        spent = np.maximum(
-            frame[cost].where(frame["converged"] == 1), 1 if cost == "work" else 1e-9
-        )
-        frame["ratio"] = spent / spent.groupby([frame["instance"], frame["problem"]]).transform(
-            "min"
-        )
-        end = 2 * np.nanmax([1, *frame["ratio"]])
-        for row, number, name, runs in _series(frame, "solver"):
-            ratios, axes = np.sort(runs["ratio"].dropna()), grid[row, column]
-            shares = np.append(np.arange(len(ratios) + 1), len(ratios)) / len(runs)
-            (handles[name],) = axes.step([1, *ratios, end], shares, where="post", **style(number))
+    ratios = {cost: profiles.cost_ratios(frame, cost) for cost in profiles.COSTS}
+    ends = {cost: profiles.axis_end(ratios[cost]) for cost in profiles.COSTS}
+    sheet = _Sheet(frame, len(profiles.COSTS), sharey=True)
+    for series in sheet.series("solver"):
+        for axes, cost in zip(series.panels, profiles.COSTS, strict=True):
+            sheet.handles[series.name] = profiles.draw_profile(
+                axes, ratios[cost].loc[series.runs.index], ends[cost], style(series.number)
+            )
             axes.set(xscale="log", ylim=(-0.02, 1.02), xlabel=f"{cost} ÷ the best solver's")
-            grid[row, 0].set_ylabel("share of problems solved")
-    caption = "Performance profiles: the share of problems on which a solver converged within a"
-    return _picture(figure, frame, handles, f"{caption} factor of the best.")
+        series.panels[0].set_ylabel("share of seeds solved")
+    return sheet.picture(
+        "Performance profiles: the share of seeds on which a solver converged within a factor of"
+        " the best."
+    )
+
+
+def _known_errors(frame: pd.DataFrame) -> list[str]:
+    return [error for error in _ERRORS if frame[error].notna().any()]
 
 
 def _against(frame: pd.DataFrame, column: str) -> Picture:
-    shown = [y for y in ("log_z_error", "marginal_error") if frame[y].notna().any()]
-    shown += ["converged"] * bool((frame["converged"] == 0).any() or not shown)
-    (figure, grid), handles = _grid(frame, len(shown)), {}
-    for row, number, name, runs in _series(frame):
-        groups, look = runs.groupby(column), style(number, marked=True)
-        x = np.array(list(groups.groups), float)
-        for axes, y in zip(grid[row], shown, strict=False):
+    """The errors and the share converged, against a varied argument."""
+    shown = _known_errors(frame)
+    if not shown or (frame["converged"] == 0).any():
+        shown.append("converged")
+    sheet = _Sheet(frame, len(shown))
+    least = float(frame[column].min())
+    is_wide = least > 0 and frame[column].max() >= _WIDE_RANGE * least
+    for series in sheet.series():
+        by_value = series.runs.groupby(column)
+        x = np.array(list(by_value.groups), float)
+        look = style(series.number, marked=True)
+        for axes, y in zip(series.panels, shown, strict=True):
             if y == "converged":
-                share = groups[y].mean().to_numpy()
-                band = _wilson(share, groups.size().to_numpy())
-                axes.fill_between(x, *band, color=look["color"], alpha=0.1, linewidth=0)
-                (handles[name],) = axes.plot(x, share, **look)
+                share = by_value[y].mean().to_numpy()
+                low, high = _wilson(share, by_value.size().to_numpy())
+                axes.fill_between(x, low, high, color=look["color"], alpha=0.1, linewidth=0)
+                (line,) = axes.plot(x, share, **look)
                 axes.set_ylim(-0.02, 1.02)
             else:
-                handles[name] = _band(axes, x, [own.to_numpy() for _, own in groups[y]], look)
-            axes.set(xlabel=literal(column.split(".", 1)[1]), ylabel=_LABELS[y])
-    caption = (
+                line = _band(axes, x, [errors.to_numpy() for _, errors in by_value[y]], look)
+            sheet.handles[series.name] = line
+            axes.set(xlabel=literal(column.partition(".")[2]), ylabel=_LABELS[y])
+            if is_wide:
+                axes.set_xscale("log")
+    return sheet.picture(
         "Errors are medians and quartiles over seeds, converged or not; shares have 95% Wilson"
+        " intervals."
     )
-    return _picture(figure, frame, handles, f"{caption} intervals.")
 
 
-def _cost(frame: pd.DataFrame, families: pd.Series) -> Picture:
-    shown = [y for y in ("log_z_error", "marginal_error") if frame[y].notna().any()]
-    frame = frame.assign(family=families)
-    (figure, grid), handles = _grid(frame, len(shown)), {}
-    for row, number, name, runs in _series(frame, "family"):
-        medians = runs.groupby("method", sort=False)[["seconds", *shown]].median()
-        for axes, y in zip(grid[row], shown, strict=True):
-            errors = np.maximum(medians[y], _FLOOR)
+def _cost(frame: pd.DataFrame) -> Picture:
+    """Error against seconds, with a line through the methods of each `family`."""
+    shown = _known_errors(frame)
+    frame = frame.copy()
+    frame.loc[frame["log_z"].isna(), shown] = np.inf
+    sheet = _Sheet(frame, len(shown))
+    for series in sheet.series("family"):
+        medians = series.runs.groupby("method", sort=False)[["seconds", *shown]].median()
+        seconds = medians["seconds"].clip(lower=1e-6)
+        for axes, y in zip(series.panels, shown, strict=True):
+            errors = np.maximum(medians[y], LOG_FLOOR)
             if np.isfinite(errors).any():
-                (handles[name],) = axes.plot(
-                    medians["seconds"].clip(1e-6), errors, **style(number, True)
-                )
+                look = style(series.number, marked=True)
+                (sheet.handles[series.name],) = axes.plot(seconds, errors, **look)
                 axes.set(xscale="log", yscale="log")
             axes.set(xlabel="seconds", ylabel=_LABELS[y])
-    caption = (
-        "Accuracy against cost, as medians. A line joins the variants of one method, in order."
+    return sheet.picture(
+        "Accuracy against cost, as medians over seeds. A line joins the variants of one method, in"
+        " order."
     )
-    return _picture(figure, frame, handles, caption)
 
 
 def _intervals(frame: pd.DataFrame) -> Picture:
-    known = frame.loc[np.isfinite(frame["upper"]), "instance"].unique()
-    chosen = known[np.unique(np.linspace(0, len(known) - 1, _MOST_INSTANCES).astype(int))]
-    methods, handles = list(frame["method"].unique()), {}
-    figure, grid = panels(1, 1, max(0.45 * len(chosen) + 1, 0.25 * len(methods) + 0.3))
-    axes = grid[0, 0]
+    """Each run's ln Z beside the reference, for a few instances."""
+    with_reference = frame.loc[np.isfinite(frame["upper"]), "instance"].unique()
+    instances = _spread(with_reference, _MOST_INSTANCES)
+    methods = list(frame["method"].unique())
+    figure, grid = panels(1, 1, max(0.45 * len(instances) + 1, 0.25 * len(methods) + 0.3))
     figure.set_figwidth(11)
+    axes = grid[0, 0]
     axes.set_xscale("symlog", linthresh=0.1)
-    for y, instance in enumerate(chosen):
+    handles: dict[str, Artist] = {}
+    for y, instance in enumerate(instances):
         runs = frame[frame["instance"] == instance]
         lower, upper = runs[["lower", "upper"]].iloc[0]
         for name, log_z in zip(runs["method"], runs["log_z"], strict=True):
             index = methods.index(name)
-            at = y + 0.7 * ((index + 0.5) / len(methods) - 0.5)
-            (handles[name],) = axes.plot(
-                log_z - upper, at, **style(index, True) | {"linestyle": ""}
-            )
-        ends = np.maximum([lower - upper, 0], -1e6)
+            offset = 0.7 * ((index + 0.5) / len(methods) - 0.5)
+            look = style(index, marked=True) | {"linestyle": ""}
+            (handles[name],) = axes.plot(log_z - upper, y + offset, **look)
+        left = max(lower - upper, -1e6)  # A lower bound may be −inf.
         handles["reference"] = axes.fill_between(
-            ends, y - 0.4, y + 0.4, fc="0.85", ec="0.3", zorder=1
+            [left, 0], y - 0.4, y + 0.4, fc="0.85", ec="0.3", zorder=1
         )
-    axes.set_yticks(range(len(chosen)), list(map(literal, chosen)))
-    axes.set(xlabel="ln Z − the reference's upper end", ylim=(len(chosen) - 0.5, -0.5))
+    axes.set_yticks(range(len(instances)), [literal(instance) for instance in instances])
+    axes.set(xlabel="ln Z − the reference's upper end", ylim=(len(instances) - 0.5, -0.5))
     legend(figure, handles)
-    caption = "Each run's ln Z beside the reference: a line if it is exact, a box if it is a"
-    return Picture(figure, f"{caption} guaranteed interval. At most {_MOST_INSTANCES} instances.")
+    caption = (
+        "Each run's ln Z beside the reference: a line if it is exact, a box if it is a guaranteed"
+        f" interval. At most {_MOST_INSTANCES} instances."
+    )
+    return Picture(figure, caption)

@@ -5,13 +5,12 @@ import json
 import re
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from varinf.formats.text import write_text
+from varinf.lab.canvas import Picture
+from varinf.lab.figures import figures
+from varinf.lab.runs import Runs
 from varinf.lab.text import table
-
-if TYPE_CHECKING:
-    from varinf.lab.results import Results
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 66rem;
@@ -24,38 +23,49 @@ pre { background: #f6f6f6; padding: 1rem; overflow: auto }
 """
 
 
-def write_report(results: "Results") -> Path:
+def write_report(runs: Runs) -> Path:
     """Write the page, and each figure as SVG and PDF."""
-    title, frame, manifest = escape(results.title), results.table, results.manifest
+    title = escape(runs.title)
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width">',
         f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
-        f"<p>{len(frame)} of {manifest['runs']} runs. Work, seconds and errors are medians over all"
-        " runs that gave a figure, converged or not. Seconds leave out compilation. A run is"
-        " <i>outside</i> if its ln Z is not in the guaranteed interval, which is found only"
-        " where the exact value is out of reach.</p>",
-        results._repr_html_(),
+        f"<p>{len(runs.table)} of {runs.manifest['runs']} runs. Work, seconds and errors are"
+        " medians over the seeds that gave a figure, converged or not. Seconds leave out"
+        " compilation. A run is <i>outside</i> if its ln Z is not in the guaranteed interval, which"
+        " is found only where the exact value is out of reach.</p>",
+        runs.summary_table("html"),
+        *_failures(runs),
     ]
-    troubled = frame.assign(method=results.names("functional", "solver"))
-    troubled = troubled[
-        frame["converged"].eq(False).fillna(False) | frame["reference_error"].notna()
-    ]
-    if len(troubled):
-        keys = ["model", "method", "status", "message", "reference_error"]
-        counts = troubled[keys].fillna("").value_counts(sort=False).reset_index(name="runs")
-        counts = counts.loc[:, counts.ne("").any()]
-        page += ["<h2>Not converged, or failed</h2>", table(counts.to_dict("list"), "html")]
-    (folder := results.folder / "figures").mkdir(exist_ok=True)
-    for name, picture in results.figures().items():
-        name, svg = re.sub(r"[^\w-]", "_", name), picture._repr_svg_()
-        write_text(folder / f"{name}.svg", [svg])
-        picture.save(folder / f"{name}.pdf")
-        source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-        caption = f"<figcaption>{escape(picture.caption)} (figures/{name}.svg, .pdf)</figcaption>"
-        page.append(f'<figure><img alt="{name}" src="{source}">{caption}</figure>')
+    figure_folder = runs.folder / "figures"
+    figure_folder.mkdir(exist_ok=True)
+    for name, picture in figures(runs).items():
+        page.append(_save_figure(picture, figure_folder, re.sub(r"[^\w-]", "_", name)))
     for part in ("config", "versions"):
-        text = escape(json.dumps(manifest[part], indent=1, ensure_ascii=False))
+        text = escape(json.dumps(runs.manifest[part], indent=1, ensure_ascii=False))
         page.append(f"<details><summary>{part}</summary><pre>{text}</pre></details>")
-    write_text(path := results.folder / "report.html", [*page, "</html>"])
+    path = runs.folder / "report.html"
+    write_text(path, [*page, "</html>"])
     return path
+
+
+def _failures(runs: Runs) -> list[str]:
+    """A section that counts the runs which did not converge or have no reference, by cause."""
+    frame = runs.table.assign(model=runs.names("model"), method=runs.names("functional", "solver"))
+    failed = frame[frame["converged"].eq(False).fillna(False) | frame["reference_error"].notna()]
+    if failed.empty:
+        return []
+    causes = failed[["model", "method", "status", "message", "reference_error"]].fillna("")
+    counts = causes.value_counts(sort=False).reset_index(name="runs")
+    counts = counts.loc[:, counts.ne("").any()]
+    return ["<h2>Not converged, or failed</h2>", table(counts.to_dict("list"), "html")]
+
+
+def _save_figure(picture: Picture, folder: Path, name: str) -> str:
+    """Write its files, and return the element that embeds it in the page."""
+    svg = picture._repr_svg_()
+    write_text(folder / f"{name}.svg", [svg])
+    picture.save(folder / f"{name}.pdf")
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    caption = f"<figcaption>{escape(picture.caption)} (figures/{name}.svg, .pdf)</figcaption>"
+    return f'<figure><img alt="{name}" src="{source}">{caption}</figure>'

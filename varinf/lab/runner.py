@@ -1,6 +1,6 @@
 """An experiment, from its config to its folder of results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from os import PathLike
@@ -9,12 +9,12 @@ from typing import Any
 
 from varinf._base.progress import progress_bar
 from varinf.lab import tasks
-from varinf.lab.comparison import Truth
 from varinf.lab.config import Experiment, read_config
 from varinf.lab.entries import Entry
 from varinf.lab.results import Results, load
 from varinf.lab.store import Store
 from varinf.lab.tasks import Instance, Record
+from varinf.lab.truth import Truth
 from varinf.lab.workers import Task, workers
 
 
@@ -37,34 +37,44 @@ def run(
         progress: show a bar on standard error.
         changes: values for top-level keys of the config, such as `seeds=3`.
 
+    Returns:
+        The results, as `load` would read them from the folder.
+
     Raises:
         InputError: before any work, naming the key at fault.
     """
     experiment = read_config(config, changes)
-    with workers(scheduler) as each, progress_bar(progress, experiment.name) as tick:
+    instances = list(product(experiment.models, experiment.seeds))
+    share = 1 / (experiment.size + len(instances))  # Of the progress bar, for a run or a reference.
+    with workers(scheduler) as do_each, progress_bar(progress, experiment.name) as advance:
         store = Store.begin(Path(out), experiment)
-        instances = list(product(experiment.models, experiment.seeds))
-        done, truths = store.finished(), store.truths()
-        tick(len(done) / (share := experiment.size + len(instances)) + len(truths) / share)
-        missing = (
-            (index, partial(tasks.reference, *instance, experiment.settings.reference))
-            for index, instance in enumerate(instances)
+        finished = store.finished()
+        truths = store.truths()
+        advance(share * (len(finished) + len(truths)))
+
+        references = (
+            (index, _job(experiment, tasks.reference, entry, seed, experiment.settings.reference))
+            for index, (entry, seed) in enumerate(instances)
             if index not in truths
         )
-        for index, truth in each(missing):
+        for index, truth in do_each(references):
             if isinstance(truth, Exception):
                 truth = Truth(failure=tasks.failure(truth)["message"])
-            truths[index] = store.save_truth(index, truth)
-            tick(1 / share)
+            store.save_truth(index, truth)
+            truths[index] = truth
+            advance(share)
+
         known = [Instance(*instance, truths[index]) for index, instance in enumerate(instances)]
-        waiting = (task for task in _tasks(experiment, known) if not done.issuperset(task[0]))
-        for heads, records in each(waiting):
+        waiting = (
+            (rows, job) for rows, job in _tasks(experiment, known) if not finished.issuperset(rows)
+        )
+        for rows, records in do_each(waiting):
             if isinstance(records, Exception):
-                records = [tasks.failure(records)] * len(heads)
-            for (index, head), record in zip(heads.items(), records, strict=True):
-                if index not in done:
-                    store.save_run(index, head | record)
-                    tick(1 / share)
+                records = [tasks.failure(records)] * len(rows)
+            for (index, first_columns), record in zip(rows.items(), records, strict=True):
+                if index not in finished:
+                    store.save_run(index, first_columns | record)
+                    advance(share)
     results = load(store.folder)
     results.write_tables()
     if report:
@@ -72,36 +82,50 @@ def run(
     return results
 
 
+def _job(
+    experiment: Experiment, task: Callable[..., object], *arguments: object
+) -> Callable[[], object]:
+    """A call for a worker to make, with the experiment's own copy of the user's modules."""
+    return partial(experiment.code.call, partial(task, *arguments))
+
+
 def _tasks(experiment: Experiment, instances: list[Instance]) -> Iterator[Task]:
-    """Each task, keyed by the numbers and first columns of its rows.
+    """Each job, under a key that maps the numbers of its rows to their first columns.
 
-    Runs that share a program are adjacent, so that it is compiled once. Batches are cut by the
-    config alone, so that neither resuming nor a cluster changes them.
+    Runs that share a program are adjacent, so that it is compiled once.
     """
-    settings, count, seeds = experiment.settings, 0, len(experiment.seeds)
-    for what, how in product(experiment.functionals, experiment.solvers):
-        for first, start in product(
-            range(0, len(instances), seeds), range(0, seeds, settings.batch)
-        ):
-            batch = instances[first + start : first + min(start + settings.batch, seeds)]
-            heads = (_head(instance, functional=what, solver=how) for instance in batch)
-            yield dict(enumerate(heads, count)), partial(tasks.solve, batch, what, how, settings)
-            count += len(batch)
+    settings = experiment.settings
+    next_row = 0
+    for functional, solver in product(experiment.functionals, experiment.solvers):
+        for batch in _batches(instances, len(experiment.seeds), settings.batch):
+            rows = [_first_columns(one, functional=functional, solver=solver) for one in batch]
+            job = _job(experiment, tasks.solve, batch, functional, solver, settings)
+            yield dict(enumerate(rows, next_row)), job
+            next_row += len(rows)
     for entry, instance in product(experiment.bounds, instances):
-        head = _head(instance, solver=entry)
-        sides = (head | {"functional": f"{side} bound"} for side in ("lower", "upper"))
-        yield dict(enumerate(sides, count)), partial(tasks.bound, instance, entry)
-        count += 2
+        columns = _first_columns(instance, solver=entry)
+        rows = [columns | {"functional": f"{side} bound"} for side in ("lower", "upper")]
+        yield dict(enumerate(rows, next_row)), _job(experiment, tasks.bound, instance, entry)
+        next_row += len(rows)
 
 
-def _head(instance: Instance, **entries: Entry) -> Record:
-    truth, head = instance.truth, dict[str, Any](seed=instance.seed)
-    for column, entry in ({"model": instance.entry} | entries).items():
-        head[column] = entry.label
-        head |= {f"{column}.{key}": value for key, value in entry.varied.items()}
-    return head | {
-        "exact_log_z": truth.log_z,
-        "lower": truth.lower,
-        "upper": truth.upper,
-        "reference_error": truth.failure,
+def _batches(instances: list[Instance], seeds: int, size: int) -> Iterator[list[Instance]]:
+    """Each model's seeds, `size` at a time. Neither resuming nor a cluster changes the cuts."""
+    for first in range(0, len(instances), seeds):
+        of_one_model = instances[first : first + seeds]
+        for start in range(0, seeds, size):
+            yield of_one_model[start : start + size]
+
+
+def _first_columns(instance: Instance, **entries: Entry) -> Record:
+    """What a row holds before its run: what is run, and what is known of the model."""
+    columns: Record = {"seed": instance.seed}
+    for part, entry in ({"model": instance.entry} | entries).items():
+        columns[part] = entry.label
+        columns |= {f"{part}.{key}": value for key, value in entry.varied.items()}
+    return columns | {
+        "exact_log_z": instance.truth.log_z,
+        "lower": instance.truth.lower,
+        "upper": instance.truth.upper,
+        "reference_error": instance.truth.failure,
     }

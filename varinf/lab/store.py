@@ -10,14 +10,12 @@ import platform
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from varinf._base.errors import InputError
 from varinf.formats.text import read_text, write_text
-from varinf.lab.comparison import Truth
-
-if TYPE_CHECKING:
-    from varinf.lab.config import Experiment
+from varinf.lab.config import Experiment
+from varinf.lab.truth import Truth
 
 FORMAT = 1
 _PACKAGES = ("varinf", "jax", "jaxlib", "numpy", "scipy", "optax")
@@ -30,7 +28,7 @@ class Store:
     folder: Path
 
     @classmethod
-    def begin(cls, out: Path, experiment: "Experiment") -> "Store":
+    def begin(cls, out: Path, experiment: Experiment) -> "Store":
         """The experiment's own folder under `out`, made or taken up again."""
         store = cls(out / f"{experiment.name}-{experiment.identity[:12]}")
         try:
@@ -39,17 +37,22 @@ class Store:
         except OSError as error:
             raise InputError(f"{store.folder}: cannot be made: {error.strerror}") from None
         path = store.folder / "experiment.json"
-        manifest: Any = store.manifest() if path.exists() else {"format": FORMAT, "versions": []}
-        ours = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
-        if ours not in manifest["versions"] and len(store.finished()) < experiment.size:
-            manifest["versions"].append(ours)
-        own = {"name": experiment.name, "runs": experiment.size, "config": experiment.config}
-        write_text(path, [json.dumps(manifest | own, indent=1)])
+        manifest: dict[str, Any] = (
+            store.manifest() if path.exists() else {"format": FORMAT, "versions": []}
+        )
+        versions = {name: version(name) for name in _PACKAGES}
+        versions["python"] = platform.python_version()
+        if versions not in manifest["versions"] and len(store.finished()) < experiment.size:
+            manifest["versions"].append(versions)
+        manifest.update(name=experiment.name, runs=experiment.size, config=experiment.config)
+        write_text(path, [json.dumps(manifest, indent=1)])
         return store
 
     def manifest(self) -> dict[str, Any]:
-        manifest = _read(path := self.folder / "experiment.json")
-        if (found := manifest.get("format")) != FORMAT:
+        path = self.folder / "experiment.json"
+        manifest = _read(path)
+        found = manifest.get("format")
+        if found != FORMAT:
             raise InputError(f"{path}: format {found} needs a later varinf; this reads {FORMAT}")
         return manifest
 
@@ -65,10 +68,9 @@ class Store:
     def save_run(self, index: int, record: dict[str, Any]) -> None:
         write_text(self.folder / "runs" / f"{index}.json", [json.dumps(record)])
 
-    def save_truth(self, index: int, truth: Truth) -> Truth:
+    def save_truth(self, index: int, truth: Truth) -> None:
         text = json.dumps(truth._asdict(), default=lambda array: array.tolist())
         write_text(self.folder / "references" / f"{index}.json", [text])
-        return truth
 
     def _paths(self, part: str) -> dict[int, Path]:
         paths = (self.folder / part).glob("*.json")

@@ -1,24 +1,28 @@
 """The pieces of work of an experiment. Each runs in a worker, and returns plain data."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 import varinf as vi
+from varinf._base.arrays import Array
 from varinf._base.errors import InputError, TooLargeError
-from varinf.lab.comparison import Truth, judge
 from varinf.lab.config import Reference, Settings
 from varinf.lab.entries import Entry
+from varinf.lab.truth import Truth, errors
 from varinf.models.model import Model
 from varinf.models.results import Kind
 
 Record: TypeAlias = dict[str, Any]
 """Columns of the table, and under `trace` those of the traces."""
 
-_TRACE_POINTS = 80
+_BOUNDS_SECONDS = 2.0  # Less than `bounds` takes by itself, since an experiment has many models.
+_TRACE_POINTS = 80  # Enough for a smooth curve, and a few kilobytes a run.
 # Each compiled program holds memory maps, of which Linux allows a process about 65,000.
 _MAX_SHAPES = 24
 _shapes: set[object] = set()
@@ -38,48 +42,69 @@ def reference(entry: Entry, seed: int, effort: Reference) -> Truth:
     try:
         return Truth.of(vi.exact(model, max_seconds=effort.exact_seconds), None)
     except TooLargeError:
-        return Truth.of(None, _bounds(model, effort.max_cluster, effort.bounds_seconds))
+        interval = _bounds(model, effort.max_cluster, effort.bounds_seconds, effort.bounds_steps)
+        return Truth.of(None, interval)
 
 
 def bound(instance: Instance, entry: Entry) -> list[Record]:
     """The lower bound and the upper."""
     found = _bounds(instance.entry.model(instance.seed), **entry.arguments)
-    trace, records = np.array(found.trace), []
-    for kind, column in ((Kind.LOWER, 1), (Kind.UPPER, 2)):
-        log_z = getattr(found, kind)
-        own = {"status": "bounded", "kind": kind, "log_z": log_z, "seconds": found.seconds}
-        own["message"] = getattr(found, f"{kind}_method")
-        own["trace"] = _thinned({"seconds": trace[:, 0], "log_z": trace[:, column]})
-        records.append(own | {"log_z_error": judge(log_z, None, instance.truth).log_z_error})
-    return records
+    seconds, lowers, uppers = np.array(found.trace).T
+    sides = [
+        (Kind.LOWER, found.lower, found.lower_method, lowers),
+        (Kind.UPPER, found.upper, found.upper_method, uppers),
+    ]
+    return [
+        {
+            "status": "bounded",
+            "kind": kind,
+            "log_z": log_z,
+            "seconds": found.seconds,
+            "message": method,
+            "trace": _thinned({"seconds": seconds, "log_z": history}),
+            "log_z_error": errors(log_z, None, instance.truth).log_z_error,
+        }
+        for kind, log_z, method, history in sides
+    ]
 
 
-def _bounds(model: Model, max_cluster: int | None = None, seconds: float = 2.0) -> Any:
-    if (found := vi.bounds(model, max_cluster=max_cluster, seconds=seconds)).interrupted:
+def _bounds(
+    model: Model,
+    max_cluster: int | None = None,
+    seconds: float | None = None,
+    steps: int | None = None,
+) -> vi.bounding.Bounds:
+    if seconds is None and steps is None:
+        seconds = _BOUNDS_SECONDS
+    found = vi.bounds(model, max_cluster=max_cluster, seconds=seconds, steps=steps)
+    if found.interrupted:
         raise KeyboardInterrupt
     return found
 
 
 def solve(
-    instances: Sequence[Instance], what: Entry, how: Entry, settings: Settings
+    instances: Sequence[Instance], functional_entry: Entry, solver_entry: Entry, settings: Settings
 ) -> list[Record]:
-    """One functional and one solver on each instance; several go as one vectorised batch."""
-    groups: dict[object, list[tuple[int, Any]]] = {}
+    """One functional and one solver on each instance. Those of one shape go as one batch."""
+    by_shape: dict[object, dict[int, vi.functionals.Functional]] = {}
     records: dict[int, Record] = {}
-    for index, (entry, seed, _) in enumerate(instances):
-        status = "error"
+    for index, instance in enumerate(instances):
+        status_if_refused = "error"
         try:
-            functional, solver = what.functional(entry.model(seed)), _solver(how)
-            status = "not-applicable"
+            functional = functional_entry.functional(instance.entry.model(instance.seed))
+            solver = _solver(solver_entry)
+            status_if_refused = "not-applicable"
             if solver is not None:
                 solver.prepare(functional)
-            groups.setdefault(vi.solvers.batch.shape_of(functional), []).append((index, functional))
+            by_shape.setdefault(vi.solvers.batch.shape_of(functional), {})[index] = functional
+        except InputError as error:
+            records[index] = failure(error, status_if_refused)
         except Exception as error:
-            records[index] = failure(error, status if isinstance(error, InputError) else "error")
-    for group in groups.values():
-        indices, functionals = zip(*group, strict=True)
-        own = [instances[index] for index in indices]
-        records.update(zip(indices, _solve_alike(own, functionals, how, settings), strict=True))
+            records[index] = failure(error)
+    for functionals in by_shape.values():
+        alike = [instances[index] for index in functionals]
+        solved = _solve_alike(alike, list(functionals.values()), solver_entry, settings)
+        records.update(zip(functionals, solved, strict=True))
     return [records[index] for index in range(len(instances))]
 
 
@@ -90,43 +115,63 @@ def failure(error: BaseException, status: str = "error") -> Record:
 
 
 @lru_cache(maxsize=_MAX_SHAPES)
-def _solver(how: Entry) -> Any:
+def _solver(entry: Entry) -> vi.solvers.Solver | None:
     """Made once, since a new optimiser would be compiled anew."""
-    return how.solver()
+    return entry.solver()
 
 
 def _solve_alike(
-    instances: Sequence[Instance], functionals: Sequence[Any], how: Entry, settings: Settings
+    instances: Sequence[Instance],
+    functionals: Sequence[vi.functionals.Functional],
+    solver_entry: Entry,
+    settings: Settings,
 ) -> Iterator[Record]:
-    import jax
-
-    _shapes.add((how, vi.solvers.batch.shape_of(functionals[0].bare())))
-    if len(_shapes) > _MAX_SHAPES:
-        _shapes.clear()
-        jax.clear_caches()
-    options: Record = {
+    _limit_programs(solver_entry, functionals[0])
+    solver = _solver(solver_entry)
+    options: dict[str, Any] = {
         "tol": settings.tol,
         "max_steps": settings.max_steps,
         "trace": settings.trace,
+        **solver_entry.solve_options,
     }
-    options, began = options | how.options, time.perf_counter()
-    starts = [{"tilted": None, "random": i.seed}.get(settings.start, "uniform") for i in instances]
+    starts = [_start(settings, instance.seed) for instance in instances]
+    began = time.perf_counter()
     if settings.batch == 1:
-        runs = [vi.solve(functionals[0], _solver(how), start=starts[0], **options)]
+        runs = [vi.solve(functionals[0], solver, start=starts[0], **options)]
     else:
-        runs = vi.solvers.solve_batch(functionals, _solver(how), starts=starts, **options)
-    setup = (time.perf_counter() - began - sum(run.seconds or 0 for run in runs)) / len(runs)
+        runs = vi.solvers.solve_batch(functionals, solver, starts=starts, **options)
+    outside_steps = time.perf_counter() - began - sum(run.seconds or 0 for run in runs)
     for run, instance in zip(runs, instances, strict=True):
         numbers = ("converged", "log_z", "residual", "steps", "work", "seconds")
-        own = {name: np.asarray(getattr(run, name)).item() for name in numbers}
-        own |= {"status": run.status, "kind": run.kind, "unit": run.unit, "compile_seconds": setup}
-        own["trace"] = _thinned(run.trace._asdict())
-        yield own | judge(own["log_z"], run.flat_marginals, instance.truth)._asdict()
+        record = {name: np.asarray(getattr(run, name)).item() for name in numbers}
+        record.update(status=run.status, kind=run.kind, unit=run.unit)
+        record["compile_seconds"] = outside_steps / len(runs)
+        record["trace"] = _thinned(run.trace._asdict())
+        yield record | errors(record["log_z"], run.flat_marginals, instance.truth)._asdict()
 
 
-def _thinned(columns: dict[str, Any]) -> dict[str, list[float]]:
-    """At most so many entries, evenly spaced in the log of their index, with the first and last."""
+def _start(settings: Settings, seed: int) -> int | Literal["uniform"] | None:
+    """The config's `start`, as `solve` spells it."""
+    if settings.start == "random":
+        return seed
+    return "uniform" if settings.start == "uniform" else None
+
+
+def _limit_programs(solver_entry: Entry, functional: vi.functionals.Functional) -> None:
+    """Drop the compiled programs once there are too many."""
+    import jax
+
+    _shapes.add((solver_entry, vi.solvers.batch.shape_of(functional.bare())))
+    if len(_shapes) > _MAX_SHAPES:
+        _shapes.clear()
+        jax.clear_caches()
+
+
+def _thinned(columns: dict[str, Array]) -> dict[str, list[float]]:
+    """A trace's first and last entries, and others evenly spaced in the log of their index."""
     count = len(columns["seconds"])
-    kept = np.unique(np.geomspace(1, count, _TRACE_POINTS).round().astype(int)) - 1
-    kept = np.arange(count) if count <= _TRACE_POINTS else kept
+    if count <= _TRACE_POINTS:
+        kept = np.arange(count)
+    else:
+        kept = np.unique(np.geomspace(1, count, _TRACE_POINTS).round().astype(int)) - 1
     return {name: column[kept].tolist() for name, column in columns.items() if column is not None}

@@ -5,9 +5,13 @@ from typing import Any
 
 
 def printable(text: object) -> str:
-    """Text from a user's file, with control characters spelled out so that no terminal obeys
-    them."""
+    """A user's text, with control characters spelled out so that no terminal obeys them."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def value_text(value: object) -> str:
+    """A varied argument's value, in full, so that different values never share a name."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def table(columns: Mapping[Any, Sequence[object]], form: str = "simple") -> str:

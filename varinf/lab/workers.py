@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from varinf._base.errors import InputError
 
-Task: TypeAlias = tuple[Any, Callable[[], Any]]
+Task: TypeAlias = tuple[Any, Callable[[], object]]
+"""A key of the caller's choice, and the job."""
 Workers: TypeAlias = Callable[[Iterable[Task]], Iterator[tuple[Any, Any]]]
 """Yields each task's key with its result, or with the exception that ended it, as they finish."""
 
@@ -51,7 +52,8 @@ class _Local:
                 1, initializer=_end_with_parent, env=_KEEP_WORKER
             )
             future = self._pool.submit(job)
-            if isinstance(error := future.exception(), BrokenProcessPool):
+            error = future.exception()
+            if isinstance(error, BrokenProcessPool):
                 self.close()
                 error = RuntimeError("the worker process died, perhaps for lack of memory")
             if isinstance(error, KeyboardInterrupt):
@@ -79,11 +81,13 @@ def _end_with_parent() -> None:
 def _on_cluster(client: Any, tasks: Iterator[Task]) -> Iterator[tuple[Any, Any]]:
     from distributed import as_completed
 
-    keys, finished = {}, as_completed(loop=client.loop)
+    keys = {}
+    finished = as_completed(loop=client.loop)
 
     def submit(count: int) -> None:
         for key, job in islice(tasks, count):
-            keys[future := client.submit(_call, job, pure=False)] = key
+            future = client.submit(_call, job, pure=False)
+            keys[future] = key
             finished.add(future)
 
     submit(_WAITING * max(sum(client.nthreads().values()), 1))
