@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import subprocess
@@ -227,3 +228,18 @@ def test_run_keeps_tiny_figures_in_json_and_draws_models_with_nothing_to_infer(v
     solved, lower, _ = result["summary"]
     assert solved["converged"] == 2 and lower["converged"] is None
     assert 0 < lower["log_z_error"] < 1e-11
+
+
+def test_no_name_starts_a_row_of_the_csv(varinf, tmp_path, monkeypatch):
+    model = vi.Model({"a": ["x\r=1+1", "y\n@b"], "=c": 2}, [])
+    monkeypatch.setattr("varinf.cli.queries.load", lambda options: model)
+    (tmp_path / "rows.csv").write_text("=c\n1\n")
+    _, out, _ = varinf("exact", "unread", "--rows", tmp_path / "rows.csv", as_json=False)
+    headings, row = csv.reader(out.splitlines())
+    assert len(headings) == len(row) == 7 and all(h.startswith("P(") for h in headings[3:])
+
+
+def test_bounds_repeat_under_a_budget_in_steps(varinf):
+    arguments = ("bounds", CASES / "too_wide.uai", "--max-cluster", 3, "--steps", 3)
+    first, second = (varinf(*arguments)[1] for _ in range(2))
+    assert first["lower"] == second["lower"] < first["upper"] == second["upper"]

@@ -12,14 +12,22 @@ from varinf.cli.arguments import parser
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 for an answer, 1 for none, and 2 for input refused."""
     options = parser().parse_args(arguments)
-    from varinf.cli import commands, queries
+    from varinf.cli import commands, comparing, queries
     from varinf.lab.text import printable
 
+    handlers = {
+        "compare": comparing.compare,
+        "exact": queries.exact,
+        "convert": commands.convert,
+        "solve": commands.solve,
+        "bounds": commands.bounds,
+        "info": commands.info,
+        "run": commands.run,
+    }
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        module = queries if options.command == "exact" else commands
-        report = getattr(module, options.command)(options)
+        report = handlers[options.command](options)
         print(report.as_json() if options.json else report.text(), flush=True)
     except (InputError, ImpossibleError) as error:
         print(f"varinf: {printable(error)}", file=sys.stderr)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from varinf.graphs.orders import HEURISTICS
-from varinf.lab.catalog import FUNCTIONALS, SOLVERS
+from varinf.lab.catalog import COMPARED_SOLVERS, FUNCTIONALS, SOLVERS
 
 
 def parser() -> ArgumentParser:
@@ -15,32 +15,70 @@ def parser() -> ArgumentParser:
     )
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, purpose: str, optional_model: bool = False) -> ArgumentParser:
-        sub = commands.add_parser(name, help=purpose, description=purpose)
-        sub.add_argument(
-            "model",
-            metavar="MODEL",
-            nargs="?" if optional_model else None,
-            help="a .uai, .bif or .fg file, gzipped or not"
-            + "; by default, an example" * optional_model,
-        )
-        sub.add_argument("--evidence", metavar="FILE", help="a UAI evidence file")
-        sub.add_argument(
-            "--observe", metavar="NAME=STATE", action="append", default=[], help="may be repeated"
-        )
-        sub.add_argument(
-            "--likelihood",
-            metavar="NAME=W,W,...",
-            action="append",
-            default=[],
-            help="soft evidence: a weight for each state; may be repeated",
-        )
-        sub.add_argument("--json", action="store_true", help="print one JSON object")
-        return sub
+    def command(name: str, purpose: str) -> ArgumentParser:
+        subparser = commands.add_parser(name, help=purpose, description=purpose)
+        subparser.add_argument("--json", action="store_true", help="print one JSON object")
+        return subparser
 
-    compare = command(
-        "compare", "run solvers side by side, against the exact answer and bounds", True
+    _compare_options(
+        command("compare", "run solvers side by side, against the exact answer and bounds")
     )
+    _exact_options(command("exact", "ln Z, marginals and other queries, exactly"))
+    _convert_options(command("convert", "write a model, with its evidence, as .uai or .fg"))
+    _solve_options(command("solve", "optimise one functional with one solver"))
+    _bounds_options(command("bounds", "a guaranteed interval for ln Z"))
+    _model_options(
+        command("info", "a model's size and width, and the memory that exact inference would need")
+    )
+    _run_options(command("run", "run an experiment, or take it up where it stopped"))
+    return root
+
+
+def _model_options(command: ArgumentParser, optional: bool = False) -> None:
+    """A model and its evidence."""
+    formats = "a .uai, .bif or .fg file, gzipped or not"
+    if optional:
+        command.add_argument(
+            "model", metavar="MODEL", nargs="?", help=f"{formats}; by default, an example"
+        )
+    else:
+        command.add_argument("model", metavar="MODEL", help=formats)
+    command.add_argument("--evidence", metavar="FILE", help="a UAI evidence file")
+    command.add_argument(
+        "--observe", metavar="NAME=STATE", action="append", default=[], help="may be repeated"
+    )
+    command.add_argument(
+        "--likelihood",
+        metavar="NAME=W,W,...",
+        action="append",
+        default=[],
+        help="soft evidence: a weight for each state; may be repeated",
+    )
+
+
+def _solver_limits(command: ArgumentParser) -> None:
+    """What `compare` shares with `solve`."""
+    command.add_argument(
+        "--region-size",
+        type=int,
+        default=4,
+        metavar="N",
+        help="the longest loop of kikuchi, or the largest cluster of join-graph; default: 4",
+    )
+    command.add_argument("--tol", type=float, help="the residual at which to stop; default: 1e-9")
+    command.add_argument("--max-steps", type=int, metavar="N", help="the most steps of a run")
+
+
+def _bounds_limits(command: ArgumentParser) -> None:
+    """What `compare` shares with `bounds`."""
+    command.add_argument(
+        "--max-cluster", type=int, metavar="N", help="the most variables in a table of the bounds"
+    )
+    command.add_argument("--seconds", type=float, metavar="S", help="the time for the bounds")
+
+
+def _compare_options(compare: ArgumentParser) -> None:
+    _model_options(compare, optional=True)
     compare.add_argument(
         "--functional",
         choices=FUNCTIONALS,
@@ -51,29 +89,36 @@ def parser() -> ArgumentParser:
         "--solver",
         choices=SOLVERS,
         action="append",
-        help="may be repeated; by default fixed-point and adam",
+        help=f"may be repeated; by default {' and '.join(COMPARED_SOLVERS)}",
     )
     compare.add_argument(
         "--plot", metavar="FILE", help="draw the runs to a .png, .svg or .pdf file"
     )
+    _solver_limits(compare)
+    _bounds_limits(compare)
 
-    _exact_options(command("exact", "ln Z, marginals and other queries, exactly"))
-    convert = command("convert", "write a model, with its evidence, as .uai or .fg")
+
+def _convert_options(convert: ArgumentParser) -> None:
+    _model_options(convert)
     convert.add_argument("target", metavar="TARGET", help="the file to write")
 
-    solve = command("solve", "optimise one functional with one solver")
+
+def _solve_options(solve: ArgumentParser) -> None:
+    _model_options(solve)
     solve.add_argument("--functional", choices=FUNCTIONALS, default="bethe", help="default: bethe")
     solve.add_argument("--solver", choices=SOLVERS, default="auto", help="default: auto")
     solve.add_argument("--damping", type=float, help="for fixed-point; default: 0.5")
-
     solve.add_argument(
         "--schedule", choices=("parallel", "sequential", "residual"), help="for fixed-point"
     )
     solve.add_argument(
         "--anderson", type=int, metavar="N", help="for fixed-point: accelerate from N sweeps"
     )
+    _solver_limits(solve)
 
-    bounds = command("bounds", "a guaranteed interval for ln Z")
+
+def _bounds_options(bounds: ArgumentParser) -> None:
+    _model_options(bounds)
     bounds.add_argument(
         "--marginal",
         metavar="NAME",
@@ -81,29 +126,10 @@ def parser() -> ArgumentParser:
         default=[],
         help="bound this variable's probabilities too; may be repeated",
     )
-    command("info", "a model's size and width, and the memory that exact inference would need")
-
-    for sub in (compare, solve):
-        sub.add_argument(
-            "--region-size",
-            type=int,
-            default=4,
-            metavar="N",
-            help="the longest loop of kikuchi, or the largest cluster of join-graph; default: 4",
-        )
-        sub.add_argument("--tol", type=float, help="the residual at which to stop; default: 1e-9")
-        sub.add_argument("--max-steps", type=int, metavar="N", help="the most steps of a run")
-    for sub in (compare, bounds):
-        sub.add_argument(
-            "--max-cluster",
-            type=int,
-            metavar="N",
-            help="the most variables in a table of the bounds",
-        )
-        sub.add_argument("--seconds", type=float, metavar="S", help="the time for the bounds")
-    purpose = "run an experiment, or take it up where it stopped"
-    _run_options(commands.add_parser("run", help=purpose, description=purpose))
-    return root
+    _bounds_limits(bounds)
+    bounds.add_argument(
+        "--steps", type=int, metavar="N", help="a budget in steps, which repeats exactly"
+    )
 
 
 def _run_options(run: ArgumentParser) -> None:
@@ -119,10 +145,10 @@ def _run_options(run: ArgumentParser) -> None:
         action="append",
         help="in place of the config's models; may be repeated",
     )
-    run.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _exact_options(exact: ArgumentParser) -> None:
+    _model_options(exact)
     exact.add_argument("--order", choices=("search", *HEURISTICS), help="default: search")
     exact.add_argument("--memory", type=float, metavar="GB", help="default: 70%% of what is free")
     exact.add_argument(

@@ -5,7 +5,7 @@ import io
 import itertools
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,16 @@ from varinf.models.model import Model
 _QUERIES = ("joint", "map", "entropy", "samples", "beliefs", "write_pr", "write_mar", "write_map")
 
 
+class _Answer(NamedTuple):
+    """A further query's fields for JSON, and its text."""
+
+    fields: dict[str, Any]
+    text: Callable[[], str]
+
+
 def exact(options: Namespace) -> Report:
-    model, settings = load(options), given(options, "order", "max_seconds")
+    model = load(options)
+    settings = given(options, "order", "max_seconds")
     settings["progress"] = True
     if options.memory is not None:
         settings["memory"] = 1e9 * options.memory
@@ -43,42 +51,46 @@ def exact(options: Namespace) -> Report:
             ("memory", format_bytes(truth.memory)),
         ]
         marginals = [marginal_table(truth.marginals)] if truth.possible else []
-        return "\n\n".join([facts(head), *marginals, *(show() for _, show in answers)])
+        return "\n\n".join([facts(head), *marginals, *(answer.text() for answer in answers)])
 
-    fields = exact_fields(truth) | {key: value for own, _ in answers for key, value in own.items()}
+    fields = exact_fields(truth)
+    for answer in answers:
+        fields.update(answer.fields)
     return Report(lambda: fields, text, None if truth.possible else IMPOSSIBLE)
 
 
-def _answers(
-    options: Namespace, truth: Exact
-) -> Iterator[tuple[dict[str, Any], Callable[[], str]]]:
-    """Each further query's fields, and its text."""
+def _answers(options: Namespace, truth: Exact) -> Iterator[_Answer]:
+    """Answer the further queries, and write the result files that they ask for."""
     model = truth.model
     if options.entropy:
-        yield {"entropy": truth.entropy}, lambda: f"entropy  {truth.entropy:.12g}"
+        yield _Answer({"entropy": truth.entropy}, lambda: f"entropy  {truth.entropy:.12g}")
     if options.joint:
         joint = truth.joint(options.joint)
-        yield (
+        yield _Answer(
             {"joint": {"scope": options.joint, "table": joint}},
             lambda: _joint(model, options.joint, joint),
         )
     if options.beliefs:
-        cliques, edges = truth.clique_beliefs, truth.tree.edges
+        cliques = truth.clique_beliefs
+        edges = truth.tree.edges
         tables = (_joint(model, *pair) for pair in zip(cliques.scopes, cliques, strict=True))
         fields = {"edges": edges, "clique_beliefs": cliques, "sepset_beliefs": truth.sepset_beliefs}
-        yield fields, lambda: "\n\n".join([f"edges between cliques  {list(edges)}", *tables])
+        yield _Answer(
+            fields, lambda: "\n\n".join([f"edges between cliques  {list(edges)}", *tables])
+        )
     if options.map or options.write_map:
         best = truth.most_probable()
         columns = {"variable": list(best.states), "most probable": list(best.states.values())}
-        yield {"map": best}, lambda: f"{table(columns)}\nln P  {best.log_probability:.12g}"
+        yield _Answer({"map": best}, lambda: f"{table(columns)}\nln P  {best.log_probability:.12g}")
         if options.write_map:
             formats.write_map(options.write_map, model, best.states)
     if options.samples is not None:
-        drawn = zip(
-            model.variables, truth.sample(options.samples, seed=options.seed).T, strict=True
-        )
-        samples = {name: np.array(model.states(name), object)[own].tolist() for name, own in drawn}
-        yield {"samples": samples}, lambda: table(samples)
+        drawn = truth.sample(options.samples, seed=options.seed)
+        samples = {
+            name: np.array(model.states(name), object)[indices].tolist()
+            for name, indices in zip(model.variables, drawn.T, strict=True)
+        }
+        yield _Answer({"samples": samples}, lambda: table(samples))
     if options.write_mar:
         formats.write_mar(options.write_mar, truth.marginals)
 
@@ -92,20 +104,23 @@ def _joint(model: Model, scope: Sequence[Name], joint: Floats) -> str:
 
 
 def _rows(options: Namespace, model: Model, settings: dict[str, Any]) -> Report:
-    for query in filter(vars(options).get, _QUERIES):
-        raise InputError(f"--rows cannot be combined with --{query.replace('_', '-')}")
+    for query in _QUERIES:
+        if getattr(options, query):
+            raise InputError(f"--rows cannot be combined with --{query.replace('_', '-')}")
     rows = formats.read_rows(options.rows, model)
     with about(options):
         batch = exact_batch(model, rows, **settings)
 
     def text() -> str:
-        # Headings start with P, so that a spreadsheet reads no name as a formula.
+        # A heading starts with P, so a spreadsheet reads no name as a formula. Its control
+        # characters are spelled out, so none can start a row.
         states = [
             printable(f"P({name}={state})")
             for name in model.variables
             for state in model.states(name)
         ]
-        writer = csv.writer(out := io.StringIO(), lineterminator="\n")
+        out = io.StringIO()
+        writer = csv.writer(out, lineterminator="\n")
         writer.writerow(["row", "possible", "exact_log_z", *states])
         for row, (log_z, flat) in enumerate(
             zip(batch.log_z.tolist(), batch.marginals.flat, strict=True)

@@ -19,7 +19,11 @@ IMPOSSIBLE = str(ImpossibleError())
 
 
 class Report(NamedTuple):
-    """What a command found, in both forms, each made only if asked for; and why it is no answer."""
+    """What a command found. Only the form that is asked for is made.
+
+    Attributes:
+        failure: why this is no answer; None if it is one.
+    """
 
     fields: Callable[[], Mapping[str, Any]]
     text: Callable[[], str]
@@ -61,7 +65,9 @@ def exact_fields(truth: "Exact") -> dict[str, Any]:
 def solution_fields(run: "Solution", beliefs: bool) -> dict[str, Any]:
     """The fields of a run, with or without its beliefs and multipliers."""
     names = ["log_z", "kind", "status", "steps", "work", "unit", "seconds", "residual", "trace"]
-    tables = ["marginals", *["cluster_beliefs", "sepset_beliefs", "multipliers"] * beliefs]
+    tables = ["marginals"]
+    if beliefs:
+        tables += ["cluster_beliefs", "sepset_beliefs", "multipliers"]
     possible = run.status != "impossible"
     fields = {name: getattr(run, name) for name in names}
     return fields | {name: getattr(run, name) if possible else None for name in tables}
