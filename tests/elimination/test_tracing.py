@@ -67,8 +67,27 @@ def test_derivatives_with_respect_to_likelihoods_that_hold_a_zero():
         return log_z(vi.examples.student().observe({"G": likelihood}))
 
     prior = Enumeration(vi.examples.student()).joint(["G"])
-    expected = prior * [1, 0, 1] / (prior[0] + 2 * prior[2])
-    np.testing.assert_allclose(jax.grad(weight)(jnp.array([1.0, 0.0, 2.0])), expected)
+    expected = prior / (prior[0] + 2 * prior[2])
+    np.testing.assert_allclose(jax.jit(jax.grad(weight))(jnp.array([1.0, 0.0, 2.0])), expected)
+
+
+@pytest.mark.parametrize("from_potentials", [False, True])
+def test_the_gradient_of_the_log_of_a_tiny_marginal(from_potentials):
+    def ours(table):
+        if from_potentials:
+            model = vi.Model.from_potentials({"a": 2, "b": 2}, [(["a", "b"], jnp.exp(table))])
+        else:
+            model = vi.Model({"a": 2, "b": 2}, [(["a", "b"], table)])
+        marginals = vi.exact(model).marginals
+        return marginals["b"][0] - jnp.log(marginals["a"][1])
+
+    def theirs(table):
+        p = jnp.exp(table) / jnp.exp(table).sum()
+        return p[:, 0].sum() - jnp.log(p[1].sum())
+
+    table = np.array([[0.3, 0.0], [-60.0, -61.0]])
+    found, expected = (jax.jit(jax.grad(f))(table) for f in (ours, theirs))
+    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_float32_stays_float32():

@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from varinf._base.arrays import Floats, Ints, finite_or_zero, log, offsets, run_max, run_sum
+from varinf._base.arrays import Floats, Ints, finite_or_zero, offsets, run_max, run_sum
 from varinf._base.errors import TooLargeError
 from varinf._base.memory import allowance, format_bytes
 from varinf._base.progress import Progress, no_progress
@@ -23,7 +23,6 @@ from varinf.elimination.arithmetic import (
     RangeError,
     Scaled,
     Table,
-    subset_pairs,
 )
 from varinf.elimination.contraction import ContractionTree
 from varinf.elimination.plan import Plan
@@ -152,51 +151,72 @@ class Engine:
             yield _Case(plan, logs[:, entries], entries, lambda done: progress(done * share))
 
     def calibrate(
-        self,
-        logs: Floats,
-        limits: Limits,
-        progress: Progress = no_progress,
-        directions: Sequence[Floats] = (),
+        self, logs: Floats, limits: Limits, progress: Progress = no_progress
     ) -> tuple[Floats, Floats]:
-        """ln Z `[row]` and the beliefs `[entry, row]` of the leaves that are not shared.
-
-        With `directions`, the beliefs' mixed derivative along them comes in their place.
-        """
-        start = len(logs) - self.sizes.sum() * self.rows
-        jets = _jets(logs, directions, self.sizes * self.rows)
-        log_z, moments = (
-            np.full(self.rows, -np.inf),
-            np.zeros((len(jets), self.sizes.sum(), self.rows)),
-        )
-        for case in self._cases(limits, jets, progress):
-            run = partial(self._moments, case)
-            case_z, entries, found = run(Jets(len(directions))) if directions else _safely(run)
+        """ln Z `[row]` and the beliefs `[entry, row]` of the leaves that are not shared."""
+        log_z = np.full(self.rows, -np.inf)
+        beliefs = np.zeros((self.sizes.sum(), self.rows))
+        for case in self._cases(limits, logs[None], progress):
+            case_log_z, messages = _safely(partial(self._passes, case))
+            entries, sizes = self._unshared(case.plan)
+            weights = messages[0]
+            weights += case.logs[0, entries].reshape(weights.shape)
+            case_beliefs = _normalized(weights, sizes)
             if case.entries is None:
-                return case_z, _cumulant(found, self.sizes)
-            shift = finite_or_zero(merged := np.logaddexp(log_z, case_z))
-            moments *= np.exp(log_z - shift)
-            own = (case.entries[entries][:: self.rows] - start) // self.rows
-            moments[:, own] += found * np.exp(case_z - shift)
+                return case_log_z, case_beliefs
+            merged = np.logaddexp(log_z, case_log_z)
+            beliefs *= np.exp(log_z - finite_or_zero(merged))
+            case_beliefs *= np.exp(case_log_z - finite_or_zero(merged))
+            beliefs[self._places(case.entries[entries])] += case_beliefs
             log_z = merged
-        return log_z, _cumulant(moments, self.sizes)
+        return log_z, beliefs
 
-    def _moments(self, case: _Case, arithmetic: Arithmetic) -> tuple[Floats, slice, Floats]:
-        """Both passes: ln Z, and table × message ÷ Z for each part of each entry of our leaves."""
-        plan, parts, ours = case.plan, len(case.logs), slice(self.shared, len(self.leaves))
+    def log_messages(self, jets: Floats, limits: Limits) -> tuple[Floats, Floats]:
+        """ln Z `[row]`, and the logs of ∂Z/∂entry: the message into each leaf, not normalised.
+
+        The jets and the messages are `[part, entry, row]`, with parts as in `Jets`.
+        """
+        order = len(jets).bit_length() - 1
+        log_z = np.full(self.rows, -np.inf)
+        total = np.full(jets.shape, -np.inf)
+        for case in self._cases(limits, jets.reshape(len(jets), -1), no_progress):
+            run = partial(self._passes, case, scaled=True)
+            case_log_z, messages = run(Jets(order)) if order else _safely(run)
+            if case.entries is None:
+                return case_log_z, messages
+            places = self._places(case.entries[self._unshared(case.plan)[0]])
+            total[:, places] = np.logaddexp(total[:, places], messages)
+            log_z = np.logaddexp(log_z, case_log_z)
+        return log_z, total
+
+    def _passes(
+        self, case: _Case, arithmetic: Arithmetic, scaled: bool = False
+    ) -> tuple[Floats, Floats]:
+        """ln Z, and the log messages `[part, entry, row]` into the leaves that are not shared.
+
+        Unless `scaled`, each message lacks a constant, which normalising would remove.
+        """
+        plan = case.plan
         tables = plan.upward(arithmetic, case.logs, case.progress)
         log_z = _log_root(arithmetic, tables[plan.root])[: self.rows]
-        arrays = [table[0] for table in plan.downward(arithmetic, tables, case.progress)[ours]]
-        messages = arithmetic.flat_logs(arrays).reshape(parts, -1, self.rows)
-        bounds, sizes = offsets(plan.sizes), plan.sizes[ours] // self.rows
-        entries = slice(bounds[ours.start], bounds[ours.stop])
-        logs = case.logs[:, entries].reshape(messages.shape)
-        for whole in reversed(range(parts)):
-            terms = (logs[first] + messages[second] for first, second in subset_pairs(whole))
-            messages[whole] = reduce(np.logaddexp, terms)
-        messages -= np.repeat(finite_or_zero(run_max(messages[0], sizes)), sizes, axis=0)
-        weights = np.exp(messages, out=messages)
-        weights /= np.repeat(np.maximum(run_sum(weights[0], sizes), 1.0), sizes, axis=0)
-        return log_z, entries, weights
+        incoming = plan.downward(arithmetic, tables, case.progress)[self.shared : len(self.leaves)]
+        messages = arithmetic.flat_logs([table[0] for table in incoming])
+        messages = messages.reshape(len(case.logs), -1, self.rows)
+        if scaled:
+            scales = [arithmetic.log_scale(table) for table in incoming]
+            messages += np.repeat(scales, self._unshared(plan)[1])[:, None]
+        return log_z, messages
+
+    def _unshared(self, plan: Plan) -> tuple[slice, Ints]:
+        """Where the leaves that are not shared lie in a plan's tables, and their sizes a row."""
+        bounds = offsets(plan.sizes)
+        sizes = plan.sizes[self.shared : len(self.leaves)] // self.rows
+        return slice(bounds[self.shared], bounds[len(self.leaves)]), sizes
+
+    def _places(self, entries: Ints) -> Ints:
+        """From entries of all the tables to those of one row of the leaves that are not shared."""
+        shared_entries = self.leaves.sizes(self.counts)[: self.shared].sum()
+        return (entries[:: self.rows] - shared_entries) // self.rows
 
     def choose(
         self, logs: Floats, limits: Limits, count: int, rng: np.random.Generator | None
@@ -245,25 +265,9 @@ def _log_root(arithmetic: Arithmetic, root: Table) -> Floats:
     return arithmetic.flat_logs([root[0]]).ravel() + arithmetic.log_scale(root)
 
 
-def _jets(logs: Floats, directions: Sequence[Floats], sizes: Ints) -> Floats:
-    """The logs of exp(θ) Π t over each subset of the directions t.
-
-    A constant added to one leaf's direction changes no belief, so each is made non-negative.
-    """
-    parts = [logs]
-    for direction in directions:
-        step = np.where(logs == -np.inf, 0.0, direction)
-        step = log(step + np.repeat(run_max(-step, sizes), sizes))
-        parts += [part + step for part in parts]
-    return np.stack(parts) if directions else logs[None]
-
-
-def _cumulant(moments: Floats, sizes: Ints) -> Floats:
-    """The last part of the quotient of each leaf's jet by its own sum."""
-    if len(moments) > 1:
-        totals = [np.repeat(run_sum(part, sizes), sizes, axis=0) for part in moments]
-        for whole in range(1, len(moments)):
-            for known, rest in subset_pairs(whole):
-                if rest:
-                    moments[whole] -= moments[known] * totals[rest]
-    return moments[-1]
+def _normalized(logs: Floats, sizes: Ints) -> Floats:
+    """Each run of logs as a distribution, in place. A run of zeros stays so."""
+    logs -= np.repeat(finite_or_zero(run_max(logs, sizes)), sizes, axis=0)
+    weights = np.exp(logs, out=logs)
+    weights /= np.repeat(np.maximum(run_sum(weights, sizes), 1.0), sizes, axis=0)
+    return weights

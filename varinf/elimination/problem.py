@@ -44,13 +44,24 @@ class Problem:
             _engines.popitem(last=False)
         return cls(network, engine, order, limits)
 
-    def calibrate(self, logs: Array, progress: Progress = no_progress) -> tuple[Array, Array]:
-        """ln Z and the leaves' beliefs, in the kind of array that `logs` is."""
-        if is_jax(logs):
-            from varinf.elimination.tracing import calibrate
+    def calibrate(
+        self, model: Model, logs: Array, progress: Progress = no_progress
+    ) -> tuple[Array, Array]:
+        """ln Z and the leaves' beliefs, in the kind of array that the leaves' `logs` are.
 
-            self.engine.fit(self.limits)  # Refuse now, not from inside a compiled program.
-            log_z, beliefs = calibrate(self.engine, self.limits, logs)
-            return log_z, beliefs
-        log_z, beliefs = self.engine.calibrate(logs, self.limits, progress)
-        return np.float64(log_z[0]), beliefs[:, 0]
+        `model` is the one planned for, or that one with further evidence.
+        """
+        if not is_jax(logs):
+            log_z, beliefs = self.engine.calibrate(logs, self.limits, progress)
+            return np.float64(log_z[0]), beliefs[:, 0]
+
+        from varinf.elimination import tracing
+
+        self.engine.fit(self.limits)  # Refuse now, not from inside a compiled program.
+        zeros = model.zero_potentials()
+        if zeros is None:
+            return tracing.calibrate(self.engine, self.limits, logs)
+        network = self.network
+        if model.structure is not network.structure:
+            network = Network(model.structure, network.kept)  # Evidence adds no leaf.
+        return tracing.calibrate_potentials(self.engine, self.limits, network, model.flat(), zeros)

@@ -93,7 +93,7 @@ def exact(
 
 def _calibrated(model: Model, problem: Problem, logs: Array, shown: bool = False) -> "Exact":
     with progress_bar(shown, "exact inference") as progress:
-        log_z, beliefs = problem.calibrate(logs, progress)
+        log_z, beliefs = problem.calibrate(model, logs, progress)
     return Exact(model, log_z, problem.network.marginals(beliefs), logs, beliefs, problem)
 
 
@@ -166,9 +166,13 @@ class Exact:
 
     @property
     def entropy(self) -> Array:
-        """H(P) = ln Z − E_P[ln P̃], in nats."""
+        """H(P) = ln Z − E_P[ln P̃], in nats.
+
+        Its slope is infinite at a zero, so its derivative with respect to a zero potential is NaN.
+        """
         self._require_possible()
-        return self.log_z - _expectation(self._beliefs, self._logs)
+        entropy = self.log_z - _expectation(self._beliefs, self._logs)
+        return self.model.undefined_at_zeros(entropy)
 
     def observe(self, evidence: Evidence) -> "Exact":
         """The result given further evidence, hard or soft, by the same plan."""

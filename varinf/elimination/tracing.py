@@ -1,12 +1,13 @@
 """Exact inference as a JAX operation, to any order of derivative.
 
 An unrolled clique tree takes minutes to compile, so the program holds one call to the NumPy engine.
-The gradient of ln Z is the beliefs. Their k-th derivative is a joint cumulant, which is linear and
-symmetric in its directions; so its derivative and its transpose are cumulants too.
+That call gives the gradient of ln Z, differentiated along some directions. It is linear and
+symmetric in them; so its derivative and its transpose are the same call with other directions.
 """
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,98 +15,167 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from varinf._base.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats, Ints, offsets, ranges
 from varinf._base.callback import on_host
+from varinf.elimination import derivatives
 from varinf.elimination.engine import Engine, Limits
+from varinf.elimination.network import Network
+from varinf.models.zero_derivatives import batch_alike, times, unit_exponential
 
 
-def _run_engine(engine: Engine, limits: Limits, *arrays: Floats) -> Floats:
-    """`[..., entry]` logs and directions to `[..., 1 + entry]`: ln Z, then the engine's result."""
-    shape = arrays[0].shape
-    rows = [array.reshape(-1, shape[-1]).astype(float) for array in arrays]
-    result = np.empty((count := len(rows[0]), 1 + shape[-1]), arrays[0].dtype)
-    engine = engine.batched(max(count, 1), limits)
-    for start in range(0, count, engine.rows):
-        chosen = np.minimum(start + np.arange(engine.rows), count - 1)
-        logs, *directions = (array[chosen].T.ravel() for array in rows)
-        log_z, beliefs = engine.calibrate(logs, limits, directions=directions)
-        result[chosen, 0], result[chosen, 1:] = log_z, beliefs.T
-    return result.reshape(*shape[:-1], -1)
+@dataclass(frozen=True)
+class _Gradient:
+    """A function of `derivatives` on an engine.
+
+    Its operands are `constants` arrays that are not differentiated, the point, and the directions.
+    """
+
+    function: Callable[..., tuple[Floats, Floats]]
+    constants: int
+    engine: Engine
+    limits: Limits
+
+    def has_directions(self, operands: Sequence[Array]) -> bool:
+        return len(operands) > self.constants + 1
+
+    def result_shape(self, operands: Sequence[Array]) -> tuple[int, ...]:
+        *batch, entries = operands[0].shape
+        return (*batch, entries if self.has_directions(operands) else 1 + entries)
+
+    def __call__(self, *operands: Floats) -> Floats:
+        """On `[..., entry]` arrays. With no directions, ln Z comes before the gradient."""
+        entries = operands[0].shape[-1]
+        rows = [operand.reshape(-1, entries).astype(float) for operand in operands]
+        count = len(rows[0])
+        result = np.empty((count, 1 + entries), operands[0].dtype)
+        engine = self.engine.batched(max(count, 1), self.limits)
+        for start in range(0, count, engine.rows):
+            chosen = np.minimum(start + np.arange(engine.rows), count - 1)  # Repeats the last row.
+            log_z, gradient = self.function(engine, self.limits, *(row[chosen].T for row in rows))
+            result[chosen, 0] = log_z
+            with np.errstate(over="ignore"):  # Beyond float32, a derivative is infinite.
+                result[chosen, 1:] = gradient.T
+        if self.has_directions(operands):
+            result = result[:, 1:]
+        return result.reshape(self.result_shape(operands))
 
 
-def _call(engine: Engine, limits: Limits, *arrays: Array) -> Array:
-    shape = (*arrays[0].shape[:-1], 1 + arrays[0].shape[-1])
-    return on_host(partial(_run_engine, engine, limits), shape, arrays[0].dtype, *arrays)
+_primitive = Primitive("varinf_exact")
 
 
-_cumulant = Primitive("varinf_cumulant")
-"""With no directions, ln Z followed by the beliefs; with some, the beliefs' derivative."""
+def _eager(*operands: Array, gradient: _Gradient) -> Array:
+    return jnp.asarray(gradient(*map(np.asarray, operands)))
 
 
-def _evaluate(call: Any, *arrays: Array, engine: Engine, limits: Limits) -> Array:
-    result = call(engine, limits, *arrays)
-    return result[..., 1:] if len(arrays) > 1 else result
+def _compiled(*operands: Array, gradient: _Gradient) -> Array:
+    return on_host(gradient, gradient.result_shape(operands), operands[0].dtype, *operands)
 
 
-def _eager(*arrays: Array, **params: Any) -> Array:
-    result = _evaluate(_run_engine, *map(np.asarray, arrays), **params)
-    return jnp.asarray(result)
+def _abstract(*operands: Array, gradient: _Gradient) -> jax.core.ShapedArray:
+    return jax.core.ShapedArray(gradient.result_shape(operands), operands[0].dtype)
 
 
-def _abstract(logs: Any, *directions: Any, **_: Any) -> Any:
-    return jax.core.ShapedArray((*logs.shape[:-1], logs.shape[-1] + (not directions)), logs.dtype)
-
-
-def _jvp(primals: list[Array], tangents: list[Array], **params: Any) -> tuple[Array, Array]:
-    (logs, *directions), bind = primals, partial(_cumulant.bind, **params)
-    result, terms = bind(*primals), []
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Array], gradient: _Gradient
+) -> tuple[Array, Array]:
+    """The point's tangent is one more direction; a direction's tangent takes its place."""
+    bind = partial(_primitive.bind, gradient=gradient)
+    result = bind(*primals)
+    terms = []
     for index, tangent in enumerate(tangents):
-        if isinstance(tangent, ad.Zero):
+        if index < gradient.constants or isinstance(tangent, ad.Zero):
             continue
-        if index:
-            terms.append(bind(*primals[:index], tangent, *primals[index + 1 :]))
+        if index == gradient.constants:
+            terms.append(bind(*primals, tangent))
         else:
-            terms.append(bind(logs, *directions, tangent))
-    return result, sum(terms[1:], terms[0])
+            terms.append(bind(*primals[:index], tangent, *primals[index + 1 :]))
+    return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
 
-def _transpose(cotangent: Array, *arrays: Any, **params: Any) -> list[Array]:
-    unknown = [ad.is_undefined_primal(array) for array in arrays]
+def _transpose(cotangent: Array, *operands: Array, gradient: _Gradient) -> list[Array]:
+    """By symmetry, the cotangent takes the place of the direction that is asked for."""
     if isinstance(cotangent, ad.Zero):
-        return [None] * len(arrays)
-    filled = [cotangent if missing else a for a, missing in zip(arrays, unknown, strict=True)]
-    return [_cumulant.bind(*filled, **params) if missing else None for missing in unknown]
+        return [None] * len(operands)
+    filled = [cotangent if ad.is_undefined_primal(operand) else operand for operand in operands]
+    result = _primitive.bind(*filled, gradient=gradient)
+    return [result if ad.is_undefined_primal(operand) else None for operand in operands]
 
 
-def _batch(arrays: list[Array], axes: list[int | None], **params: Any) -> tuple[Array, int]:
-    moved = [
-        a[None] if x is None else jnp.moveaxis(a, x, 0) for a, x in zip(arrays, axes, strict=True)
-    ]
-    return _cumulant.bind(*jnp.broadcast_arrays(*moved), **params), 0
-
-
-_cumulant.def_impl(_eager)
-_cumulant.def_abstract_eval(_abstract)
-ad.primitive_jvps[_cumulant] = _jvp
-ad.primitive_transposes[_cumulant] = _transpose
-batching.primitive_batchers[_cumulant] = _batch
+_primitive.def_impl(_eager)
+_primitive.def_abstract_eval(_abstract)
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = partial(batch_alike, _primitive)
 mlir.register_lowering(
-    _cumulant, mlir.lower_fun(partial(_evaluate, _call), multiple_results=False), cacheable=False
+    _primitive, mlir.lower_fun(_compiled, multiple_results=False), cacheable=False
 )
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def calibrate(engine: Engine, limits: Limits, logs: Array) -> tuple[Array, Array]:
-    """ln Z and the beliefs of the engine's leaves."""
-    result = _cumulant.bind(logs, engine=engine, limits=limits)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _value_and_gradient(gradient: _Gradient, *operands: Array) -> tuple[Array, Array]:
+    result = _primitive.bind(*operands, gradient=gradient)
     return result[0], result[1:]
 
 
-@calibrate.defjvp
-def _calibrate_jvp(
-    engine: Engine, limits: Limits, primals: tuple[Array], tangents: tuple[Array]
+@_value_and_gradient.defjvp
+def _value_and_gradient_jvp(
+    gradient: _Gradient, primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    log_z, beliefs = calibrate(engine, limits, logs := primals[0])
-    step = jnp.where(logs == -jnp.inf, 0, tangents[0])
-    change = _cumulant.bind(logs, step, engine=engine, limits=limits)
-    return (log_z, beliefs), (jnp.sum(beliefs * step), change)
+    log_z, slopes = _value_and_gradient(gradient, *primals)
+    step = jnp.where(primals[0] == -jnp.inf, 0, tangents[-1])
+    change = _primitive.bind(*primals, step, gradient=gradient)
+    return (log_z, slopes), (jnp.sum(times(slopes, step)), change)
+
+
+def calibrate(engine: Engine, limits: Limits, logs: Array) -> tuple[Array, Array]:
+    """ln Z and the beliefs of the engine's leaves, differentiable in their log tables."""
+    log_z, beliefs = _value_and_gradient(_Gradient(derivatives.in_logs, 0, engine, limits), logs)
+    return log_z, beliefs
+
+
+def calibrate_potentials(
+    engine: Engine, limits: Limits, network: Network, logs: Array, zeros: Array
+) -> tuple[Array, Array]:
+    """`calibrate` from a model's flat log tables and its `zero_potentials`.
+
+    Each leaf is w × exp(scale). The scale is a constant: the sum of the finite logs in that entry.
+    The multiplier w is 0 or 1 and carries every derivative, so the belief is w × ∂ ln Z/∂w.
+    """
+    zero = logs == -jnp.inf
+    scales = network.tables(jnp.where(zero, 0, logs))
+    products = _products(jnp.where(zero, zeros, 1), *_product_rounds(network))
+    multipliers = times(products, unit_exponential(scales))
+    # The plan may be older than some of the hard evidence, and still hold its other states.
+    evidence = network.state_tables(np.where(network.structure.allowed, 0.0, -np.inf))
+    scales = jax.lax.stop_gradient(scales) + evidence.astype(scales.dtype)
+    gradient = _Gradient(derivatives.in_multipliers, 1, engine, limits)
+    log_z, slopes = _value_and_gradient(gradient, scales, multipliers)
+    return log_z, times(multipliers, slopes)
+
+
+def _product_rounds(network: Network) -> list[Ints]:
+    """How to multiply the factors' entries into the leaves', two at a time.
+
+    Each round is `[2, product]`: the positions of two results of the round before, or -1 for a 1.
+    """
+    ours, theirs = network.factor_entries
+    positions = theirs[np.argsort(ours, kind="stable")]
+    counts = np.bincount(ours, minlength=network.size)
+    rounds: list[Ints] = []
+    while not rounds or counts.max() > 1:
+        halves = np.maximum((counts + 1) // 2, 1)
+        ranks = 2 * ranges(0, halves) + np.arange(2)[:, None]
+        present = ranks < np.repeat(counts, halves)
+        pairs = np.full(ranks.shape, -1, np.int32)
+        pairs[present] = positions[(np.repeat(offsets(counts)[:-1], halves) + ranks)[present]]
+        rounds.append(pairs)
+        counts = halves
+        positions = np.arange(halves.sum())
+    return rounds
+
+
+@jax.jit
+def _products(values: Array, *rounds: Ints) -> Array:
+    for pairs in rounds:
+        values = times(*jnp.append(values, 1)[pairs])
+    return values

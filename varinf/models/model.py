@@ -46,6 +46,7 @@ class Model:
 
     structure: Structure
     tables: tuple[Array, ...]
+    _zeros: Array | None  # The leaf behind `zero_potentials`.
 
     def __init__(self, variables: States, factors: Iterable[tuple[Sequence[Name], Array]]) -> None:
         self.__dict__.update(vars(_from_factors(Variables.named(variables), factors)))
@@ -55,7 +56,19 @@ class Model:
         cls, variables: States, factors: Iterable[tuple[Sequence[Name], Array]]
     ) -> "Model":
         """Like the constructor, from non-negative tables in place of their logs."""
-        return cls(variables, [(scope, log_weights(table, scope)) for scope, table in factors])
+        potentials = [(scope, _potentials(table, scope)) for scope, table in factors]
+        if not any(is_traced(table) for _, table in potentials):
+            return cls(variables, [(scope, _log(table)) for scope, table in potentials])
+        # The traced tables' logs are taken all at once, which keeps the compiled program small.
+        mixed = cls(variables, [(s, t if is_traced(t) else _log(t)) for s, t in potentials])
+        marks = [(scope, np.full(table.shape, is_traced(table))) for scope, table in potentials]
+        traced = _from_factors(mixed.structure.variables, marks).flat() == 1
+        values = mixed.flat()
+        xp = namespace(values)
+        weights = xp.where(traced, values, 1)
+        logs = xp.where(traced, _log(weights), values)
+        model = _assemble(mixed.structure, mixed.stacked(logs))
+        return model.with_zero_potentials(_at_zeros(weights))
 
     @classmethod
     def pairwise(cls, unary: Array, edges: Array, pairwise: Array) -> "Model":
@@ -107,35 +120,85 @@ class Model:
         A value is a state (hard evidence), or one likelihood for each state (soft evidence), which
         joins the model as a factor. Observing a variable again replaces its hard evidence.
         """
-        hard, soft = self.resolve(evidence)
+        hard, soft = self._checked(evidence)
         observed = self.structure.observed.copy()
         observed[list(hard)] = list(hard.values())
-        model = _assemble(replace(self.structure, observed=observed), self.tables)
+        model = _assemble(replace(self.structure, observed=observed), self.tables, self._zeros)
         if not soft:
             return model
-        likelihoods = namespace(*soft.values()).concatenate(list(soft.values()))
-        return model.times(Scopes.of([variable] for variable in soft), likelihoods)
+        scopes = Scopes.of([variable] for variable in soft)
+        logs = _end_to_end([_log(weights) for weights in soft.values()])
+        if not is_traced(logs):
+            return model.times(scopes, logs)
+        return model.times(scopes, logs, _end_to_end(list(map(_at_zeros, soft.values()))))
 
-    def times(self, scopes: Scopes, log_values: Array) -> "Model":
-        """This model with further factors, given as to `from_flat`."""
+    def times(self, scopes: Scopes, log_values: Array, zeros: Array | None = None) -> "Model":
+        """This model with further factors, given as to `from_flat`.
+
+        `zeros`, laid out like `log_values`, are the new factors' `zero_potentials`.
+        """
         ours = self.structure
         more = Model.from_flat(ours.variables, scopes, log_values)
         positions = np.concatenate([ours.positions, len(ours.scopes) + more.structure.positions])
         structure = replace(ours, scopes=ours.scopes + more.structure.scopes, positions=positions)
-        return _assemble(structure, self.tables + more.tables)
+        model = _assemble(structure, self.tables + more.tables)
+        our_zeros = self.zero_potentials()
+        if our_zeros is None and zeros is None:
+            return model
+        if our_zeros is None:
+            our_zeros = np.zeros(sum(stack.size for stack in self.tables))
+        if zeros is None:
+            zeros = np.zeros(len(log_values))
+        more_zeros = Model.from_flat(ours.variables, scopes, zeros).flat()
+        return model.with_zero_potentials(_end_to_end([our_zeros, more_zeros]))
 
     def resolve(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
         """Evidence by variable index: the observed states, and the log likelihoods."""
+        hard, soft = self._checked(evidence)
+        return hard, {variable: _log(weights) for variable, weights in soft.items()}
+
+    def _checked(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
+        """Evidence by variable index: the observed states, and the likelihoods as arrays."""
         variables = self.structure.variables
         hard, likelihoods = split_evidence(variables, evidence)
         soft = {}
         for variable, weights in likelihoods.items():
             name = variables.names[variable]
             count = variables.cardinalities[variable]
-            soft[variable] = log_weights(weights, [name])
+            soft[variable] = _potentials(weights, [name])
             if soft[variable].shape != (count,):
                 raise InputError(f"variable {name} needs {count} likelihoods, one for each state")
         return hard, soft
+
+    def zero_potentials(self) -> Array | None:
+        """ε in φ = exp(θ) + ε, laid out like `flat`; None unless potentials are being traced.
+
+        Its value is 0. Its tangent is that of each potential or likelihood that is 0, which the
+        log table cannot carry.
+        """
+        if self._zeros is None:
+            return None
+        from varinf.models.zero_derivatives import from_leaf
+
+        return from_leaf(self._zeros, self.flat())
+
+    def with_zero_potentials(self, zeros: Array) -> "Model":
+        """This model with these `zero_potentials`."""
+        from varinf.models.zero_derivatives import as_leaf
+
+        return _assemble(self.structure, self.tables, as_leaf(zeros))
+
+    def undefined_at_zeros(self, figure: Array) -> Array:
+        """The same figure, with a derivative of NaN with respect to each potential that is 0.
+
+        For what is computed from the log tables alone, where that derivative would be a false 0.
+        """
+        zeros = self.zero_potentials()
+        if zeros is None:
+            return figure
+        from varinf.models.zero_derivatives import undefined_at_zeros
+
+        return figure + undefined_at_zeros(zeros, self.flat())
 
     @property
     def variables(self) -> Sequence[Name]:
@@ -157,9 +220,18 @@ class Model:
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
-        """The factors in the order given, whole, whatever the evidence."""
-        stored = [table for stack in self.tables for table in stack]
-        scopes, spell = list(self.structure.scopes), self.structure.variables.spell
+        """The factors in the order given, whole, whatever the evidence.
+
+        They hold logs, so a derivative through them with respect to a zero potential is NaN.
+        """
+        stacks = [self.undefined_at_zeros(t) if is_traced(t) else t for t in self.tables]
+        return self.factors_from(stacks)
+
+    def factors_from(self, stacks: Iterable[Array]) -> tuple[Factor, ...]:
+        """Arrays that are stacked like `tables`, as factors in the order given."""
+        stored = [table for stack in stacks for table in stack]
+        scopes = list(self.structure.scopes)
+        spell = self.structure.variables.spell
         return tuple(Factor(spell(scopes[i]), stored[i]) for i in self.structure.positions.tolist())
 
     def flat(self) -> Array:
@@ -168,6 +240,14 @@ class Model:
         if len(flat) != self.structure.scopes.sizes(self.structure.variables.cardinalities).sum():
             raise InputError("the model's tables do not fit its scopes; use vmap for a batch")
         return flat
+
+    def stacked(self, flat: Array) -> list[Array]:
+        """A vector that is laid out like `flat`, as arrays that are stacked like `tables`."""
+        starts = offsets(np.array([stack.size for stack in self.tables]))[:-1].tolist()
+        return [
+            flat[start : start + stack.size].reshape(stack.shape)
+            for start, stack in zip(starts, self.tables, strict=True)
+        ]
 
     def host_flat(self) -> Floats:
         """`flat` as float64 NumPy, for the routines that must look at the numbers."""
@@ -183,9 +263,9 @@ class Model:
         )
 
 
-def _assemble(structure: Structure, tables: Iterable[Array]) -> Model:
+def _assemble(structure: Structure, tables: Iterable[Array], zeros: Array | None = None) -> Model:
     model = object.__new__(Model)
-    model.__dict__.update(structure=structure, tables=tuple(tables))
+    model.__dict__.update(structure=structure, tables=tuple(tables), _zeros=zeros)
     return model
 
 
@@ -231,13 +311,58 @@ def _logs(table: Array, what: str) -> Array:
     return table
 
 
+def _potentials(table: Array, scope: Sequence[Name]) -> Array:
+    what = f"the table over {scope}"
+    table = _floats(table, what)
+    if is_traced(table):
+        return table
+    values = np.asarray(table)
+    if (values < 0).any():
+        raise InputError(f"{what} holds {values.min()}; potentials cannot be negative")
+    if not (values < np.inf).all():
+        raise InputError(f"{what} holds NaN or +inf; potentials must be finite")
+    return table
+
+
+def _log(potentials: Array) -> Array:
+    xp = namespace(potentials)
+    zero = potentials == 0
+    # The inner `where` keeps NaN out of the gradient at a zero.
+    return xp.where(zero, -np.inf, log(xp.where(zero, 1.0, potentials)))
+
+
+def _at_zeros(potentials: Array) -> Array:
+    """One table's share of `zero_potentials`."""
+    if not is_traced(potentials):
+        return np.zeros(potentials.shape)
+    return namespace(potentials).where(potentials == 0, potentials, 0)
+
+
 def log_weights(table: Array, scope: Sequence[Name]) -> Array:
-    """The logs of a table of non-negative numbers."""
-    table = _floats(table, what := f"the table over {scope}")
-    if not is_traced(table) and (np.asarray(table) < 0).any():
-        raise InputError(f"{what} holds {np.asarray(table).min()}; potentials cannot be negative")
-    xp = namespace(table)  # The inner `where` keeps NaN out of the gradient at a zero.
-    return _logs(xp.where(table == 0, -np.inf, log(xp.where(table == 0, 1.0, table))), what)
+    """The logs of a table of non-negative numbers. Their derivative at a zero is NaN."""
+    potentials = _potentials(table, scope)
+    logs = _log(potentials)
+    if not is_traced(potentials):
+        return logs
+    from varinf.models.zero_derivatives import undefined_at_zeros
+
+    return logs + undefined_at_zeros(_at_zeros(potentials), logs)
 
 
-register_pytree(Model, lambda model: (model.tables, model.structure), _assemble)
+def _flatten(model: Model) -> tuple[tuple[Array, ...], tuple[Structure, bool]]:
+    if model._zeros is None:
+        return model.tables, (model.structure, False)
+    return (*model.tables, model._zeros), (model.structure, True)
+
+
+def _unflatten(static: tuple[Structure, bool], leaves: Sequence[Array]) -> Model:
+    structure, has_zeros = static
+    if not has_zeros:
+        return _assemble(structure, leaves)
+    *tables, zeros = leaves
+    # Once a model has left the transformation there is no tangent to carry.
+    concrete = all(is_jax(leaf) and not is_traced(leaf) for leaf in leaves)
+    return _assemble(structure, tables, None if concrete else zeros)
+
+
+register_pytree(Model, _flatten, _unflatten)
