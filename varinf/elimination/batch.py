@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -123,7 +124,7 @@ def observed_states(variables: Variables, rows: Rows) -> Ints:
         return _checked_indices(variables, rows)
     else:
         records = list(map(_record, rows))
-        names = dict.fromkeys(name for record in records for name in record)
+        names = dict.fromkeys(chain.from_iterable(records))
         columns = [(name, [record.get(name, ABSENT) for record in records]) for name in names]
         row_count = len(records)
     observed = np.full((row_count, len(variables)), UNOBSERVED, np.int32, order="F")

@@ -66,6 +66,7 @@ def state_indices(variables: Variables, variable: int, column: Sequence[object])
     # True, 1 and 1.0 are one key to a dict, so values of different types are kept apart.
     known: dict[type, dict[object, int]] = {kind: {} for kind in set(map(type, column))}
     known[object] = {ABSENT: UNOBSERVED}
+    nan_is_missing = not any(map(_is_missing, _labels(variables.states(variable))))
     states: list[int] = []
     has_nan = False
     for value in column:
@@ -73,6 +74,9 @@ def state_indices(variables: Variables, variable: int, column: Sequence[object])
             state = known[type(value)].get(value)
         except TypeError:  # An array cannot be a key.
             state = None
+        if state is None and type(value) is float and value != value and nan_is_missing:
+            state = UNOBSERVED  # No NaN equals another, so remembering them would not help.
+            has_nan = True
         if state is None:
             try:
                 state = state_index(variables, variable, value)
@@ -80,7 +84,7 @@ def state_indices(variables: Variables, variable: int, column: Sequence[object])
                 raise InputError(f"row {len(states)}: {error}") from None
             if state == UNOBSERVED and value is not None:
                 has_nan = True
-            elif isinstance(value, Hashable):
+            if isinstance(value, Hashable):
                 known[type(value)][value] = state
         states.append(state)
     if has_nan:
@@ -101,8 +105,6 @@ def state_index(variables: Variables, variable: int, value: object) -> int:
     states = variables.states(variable)
     if isinstance(states, range) and type(value) is int and value in states:
         return value
-    if isinstance(value, float) and value != value and value not in _labels(states):
-        return UNOBSERVED  # Every NaN in a column is a new object, so this is worth a short cut.
     matches = _matches(states, value)
     if len(matches) == 1:
         return matches[0]
