@@ -11,14 +11,16 @@ import numpy as np
 
 from varinf._base.arrays import Floats, log
 from varinf._base.errors import InputError, TooLargeError
-from varinf.formats.text import MAX_ENTRIES, NUMBER, error_at, precise_log
+from varinf.formats.text import MAX_ENTRIES, NUMBER, TINY, error_at, precise_log
 from varinf.models.model import Model
 
 ROW_TOLERANCE = 0.01
 """A row whose sum is this close to 1 is rescaled; any other is refused."""
+MAX_PARENTS = 31
+"""With the child, these are as many axes as a model's table may have."""
 
 _QUOTED = r'"[^"\n]*+"'
-_NOISE = re.compile(rf"({_QUOTED})|(?<![^\s;{{}},()])(?://.*|/\*(?s:.*?)(?:\*/|\Z))")
+_COMMENT_OR_QUOTED = re.compile(rf"({_QUOTED})|(?<![^\s;{{}},()])(?://.*|/\*(?s:.*?)(?:\*/|\Z))")
 _BLOCK = re.compile(
     rf'\s*+(network|variable|probability)\b((?:[^{{}}"]++|{_QUOTED})*+)'
     rf'\{{((?:[^{{}}"]++|{_QUOTED}|\{{(?:[^{{}}"]++|{_QUOTED})*+\}})*+)\}}[\s;]*+',
@@ -47,10 +49,15 @@ def _words(text: str) -> list[str]:
     return [quoted or bare for quoted, bare in _WORD.findall(text)]
 
 
+def _blank_comment(match: re.Match[str]) -> str:
+    """Quoted text as it is; for a comment, its line ends alone, so that line numbers stay true."""
+    return match[1] or " " + "\n" * match[0].count("\n")
+
+
 class _Parser:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
-        self.text = _NOISE.sub(lambda m: m[1] or " " + "\n" * m[0].count("\n"), text)
+        self.text = _COMMENT_OR_QUOTED.sub(_blank_comment, text)
         self.states: dict[str, dict[str, int]] = {}
         self.entries = 0
 
@@ -58,19 +65,23 @@ class _Parser:
         return error_at(self.path, self.text, position, cause)
 
     def model(self) -> Model:
-        blocks, declared = list(self.blocks()), {}
+        blocks = list(self.blocks())
+        declared: dict[str, int] = {}  # Where each variable's block starts.
         for block in blocks:
             if block.keyword == "variable":
                 declared[self.variable(block)] = block.start
         if not declared:
             raise self.error(0, "the file declares no variable")
-        parents, factors, defined = {}, [], {}
+        parents: dict[str, list[str]] = {}
+        defined: dict[str, int] = {}  # Where each variable's probability block starts.
+        factors = []
         for block in blocks:
             if block.keyword == "probability":
                 child, *given = self.family(block)
                 if child in parents:
                     raise self.error(block.start, f"{child} has a second probability block")
-                parents[child], defined[child] = given, block.start
+                parents[child] = given
+                defined[child] = block.start
                 factors.append(([*given, child], self.table(block, child, given)))
         for name, position in declared.items():
             if name not in parents:
@@ -85,11 +96,17 @@ class _Parser:
     def blocks(self) -> Iterator[_Block]:
         position = len(self.text) - len(self.text.lstrip())
         while position < len(self.text):
-            if not (match := _BLOCK.match(self.text, position)):
+            match = _BLOCK.match(self.text, position)
+            if not match:
                 found = self.text[position : position + 40].split("\n")[0]
                 cause = "expected a network, variable or probability block with matching braces"
                 raise self.error(position, f"{cause} and quotes, found {found!r}")
-            yield _Block(match[1].lower(), match[2].strip(), match.start(1), match.span(3))
+            yield _Block(
+                keyword=match[1].lower(),
+                head=match[2].strip(),
+                start=match.start(1),
+                body=match.span(3),
+            )
             position = match.end()
 
     def statements(self, block: _Block) -> Iterator[re.Match[str]]:
@@ -97,11 +114,14 @@ class _Parser:
         return (statement for statement in found if not _PROPERTY.match(statement[0]))
 
     def variable(self, block: _Block) -> str:
-        names, types = _words(block.head), [_TYPE.fullmatch(s[0]) for s in self.statements(block)]
+        names = _words(block.head)
+        types = [_TYPE.fullmatch(statement[0]) for statement in self.statements(block)]
         if len(names) != 1 or len(types) != 1 or types[0] is None:
             form = "variable NAME { type discrete [ N ] { STATES }; }"
             raise self.error(block.start, f"variable {block.head} is not of the form {form}")
-        name, count, states = names[0], int(types[0][1]), _words(types[0][2])
+        name = names[0]
+        count = int(types[0][1])
+        states = _words(types[0][2])
         if name in self.states:
             raise self.error(block.start, f"variable {name} is declared twice")
         if not len(set(states)) == len(states) == count > 0:
@@ -119,35 +139,43 @@ class _Parser:
             if name not in self.states:
                 raise self.error(block.start, f"variable {name} is not declared")
         self.entries += math.prod(len(self.states[name]) for name in names)
-        if self.entries > MAX_ENTRIES or len(names) > 32:
-            cause = f"the tables pass the limit of {MAX_ENTRIES} entries or 31 parents"
+        if self.entries > MAX_ENTRIES or len(names) > 1 + MAX_PARENTS:
+            cause = f"the tables pass the limit of {MAX_ENTRIES} entries or {MAX_PARENTS} parents"
             raise TooLargeError(*self.error(block.start, cause).args)
         return names
 
     def table(self, block: _Block, child: str, parents: list[str]) -> Floats:
         """The log table, each row rescaled to sum to 1."""
-        shape, width = [len(self.states[name]) for name in parents], len(self.states[child])
+        shape = [len(self.states[name]) for name in parents]
+        width = len(self.states[child])
         height = math.prod(shape)
-        words, positions = list[str](), list[int]()
-        source, default = np.full(height, -1), -1
+        words: list[str] = []  # The rows that are written, end to end.
+        positions: list[int] = []  # Where each of them stands in the file.
+        source = np.full(height, -1)  # For each row of the table, the written row that fills it.
+        default = -1
         for statement in self.statements(block):
             at = statement.start()
-            if not (row := _ROW.fullmatch(statement[0])):
+            row = _ROW.fullmatch(statement[0])
+            if not row:
                 cause = "expected (STATES), table or default, then probabilities and a semicolon"
                 raise self.error(at, f"{cause}; found {statement[0][:40]!r}")
-            keyword, given = (row[2] or "").lower(), row[3].replace(",", " ").split()
+            keyword = (row[2] or "").lower()
+            given = row[3].replace(",", " ").split()
             count = height if keyword == "table" else 1
             if len(given) != count * width:
                 cause = f"expected {count * width} probabilities for {child}, found {len(given)}"
                 raise self.error(at, cause)
             if keyword == "default":
-                repeated, default = default >= 0, len(positions)
+                repeated = default >= 0
+                default = len(positions)
             elif keyword == "table":  # Here the child varies slowest.
-                repeated, source = bool((source >= 0).any()), len(positions) + np.arange(height)
+                repeated = bool((source >= 0).any())
+                source = len(positions) + np.arange(height)
                 given = [word for index in range(height) for word in given[index::height]]
             else:
                 index = self.row_index(at, _words(row[1]), parents)
-                repeated, source[index] = source[index] >= 0, len(positions)
+                repeated = source[index] >= 0
+                source[index] = len(positions)
             if repeated:
                 raise self.error(at, f"this row of {child} is given twice")
             words += given
@@ -172,12 +200,14 @@ class _Parser:
         return index
 
     def log_rows(self, words: list[str], positions: list[int], child: str) -> Floats:
-        width, distinct = len(self.states[child]), {}
+        width = len(self.states[child])
+        distinct: dict[str, float] = {}
         for word in dict.fromkeys(words):
-            if not NUMBER.fullmatch(word) or not 0 <= (value := float(word)) < math.inf:
+            value = float(word) if NUMBER.fullmatch(word) else math.nan
+            if not 0 <= value < math.inf:
                 cause = f"expected a probability, found {word[:40]!r}"
                 raise self.error(positions[words.index(word) // width], cause)
-            distinct[word] = math.log(value) if value > 1e-300 else precise_log(word)
+            distinct[word] = math.log(value) if value > TINY else precise_log(word)
         logs = np.array([distinct[word] for word in words]).reshape(-1, width)
         with np.errstate(over="ignore"):
             sums = np.exp(logs).sum(1)

@@ -8,7 +8,7 @@ from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Literal
 
 import numpy as np
 
@@ -23,17 +23,26 @@ MAX_ENTRIES = 2**28
 
 NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d{1,15})?", re.ASCII)
 _EXTREME_EXPONENT = re.compile(r"[eE][+-]?0*[1-9]\d\d")
+TINY = 1e-300
+"""Near or below this, float64 loses digits, so an entry's log is taken from its text."""
+_EXTREME_LOG = 690
+"""ln(1 / TINY): an entry with a log beyond this is written by decimal arithmetic."""
+_EXACT_INTEGERS = 2**53
+"""float64 holds every whole number below this."""
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
     """The text of a UTF-8 file, unpacked if its name ends in .gz, with Unix line ends."""
-    opener, limit = _opener(path), limit or MAX_BYTES
+    limit = limit or MAX_BYTES
+    too_large = TooLargeError(f"{path}: the file holds more than the limit of {limit} bytes")
     try:
-        size = _unpacked_size(path) if opener is gzip.open else path.stat().st_size
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            # A pipe has no size, so the reading is limited too.
-            if size > limit or len(text := str(file.read(limit + 1 if not size else -1))) > limit:
-                raise TooLargeError(f"{path}: the file holds more than the limit of {limit} bytes")
+        size = _unpacked_size(path) if _is_packed(path) else path.stat().st_size
+        with _open_text(path, "rt", "utf-8-sig") as file:
+            if size > limit:
+                raise too_large
+            text = file.read(-1 if size else limit + 1)  # A pipe has no size to check beforehand.
+            if len(text) > limit:
+                raise too_large
             return text
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -42,8 +51,14 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _opener(path: Path) -> Any:
-    return gzip.open if path.suffix.lower() == ".gz" else open
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _open_text(path: Path, mode: Literal["rt", "wt"], encoding: str) -> IO[str]:
+    if _is_packed(path):
+        return gzip.open(path, mode, encoding=encoding)
+    return path.open(mode, encoding=encoding)
 
 
 def _unpacked_size(path: Path) -> int:
@@ -98,15 +113,16 @@ class Numbers:
         """The whole number at this index."""
         self.require(index + 1, what)
         value = self.values.item(index)
-        if not (0 <= value < 2**53 and value.is_integer()):
+        if not (0 <= value < _EXACT_INTEGERS and value.is_integer()):
             raise self.error(index, f"{what} must be a whole number, 0 or more, not {value:g}")
         return int(value)
 
     def counts(self, indices: Ints, what: str) -> Ints:
         """The whole numbers at these indices."""
         values = self.values[indices]
-        for index in indices[~((values >= 0) & (values < 2**53) & (values == np.floor(values)))]:
-            self.count(index, what)
+        is_whole = (values >= 0) & (values < _EXACT_INTEGERS) & (values == np.floor(values))
+        for index in indices[~is_whole]:
+            self.count(index, what)  # This refuses it, and names its line.
         return values.astype(np.int64)
 
     def log_entries(self, indices: Ints) -> Floats:
@@ -114,11 +130,12 @@ class Numbers:
         values = self.values[indices]
         with np.errstate(invalid="ignore"):
             logs = log(values)
-        doubtful = np.flatnonzero((np.abs(values) < 1e-300) | (values == np.inf))
+        doubtful = np.flatnonzero((np.abs(values) < TINY) | (values == np.inf))
         if len(doubtful) and _EXTREME_EXPONENT.search(self.text):
             words = self.text.split()
             for entry in doubtful:
-                if NUMBER.fullmatch(word := words[indices[entry]]):
+                word = words[indices[entry]]
+                if NUMBER.fullmatch(word):
                     logs[entry] = precise_log(word)
         for entry in np.flatnonzero(~(logs < np.inf))[:1]:
             cause = f"a table entry must be finite and not negative, not {values[entry]:g}"
@@ -127,7 +144,7 @@ class Numbers:
 
     def limit_entries(self, log2_sizes: Floats, indices: Ints) -> None:
         """Refuse tables, declared at these indices, that together pass the limit."""
-        totals = np.cumsum(np.exp2(np.minimum(log2_sizes, 100)))
+        totals = np.cumsum(np.exp2(np.minimum(log2_sizes, 100)))  # The cap avoids overflow.
         for index in indices[totals > MAX_ENTRIES + 0.5][:1]:
             cause = f"the tables have more entries than the limit of {MAX_ENTRIES}"
             raise TooLargeError(*self.error(index, cause).args)
@@ -141,13 +158,13 @@ def precise_log(word: str) -> float:
 
 def write_text(path: Path, lines: Iterable[str]) -> None:
     """Write a UTF-8 file whole or not at all, packed if its name ends in .gz."""
-    with replacing(path) as scratch, _opener(path)(scratch, "wt", encoding="utf-8") as file:
+    with replacing(path) as scratch, _open_text(scratch, "wt", "utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)
 
 
 def entry_words(logs: Floats) -> list[str]:
     """The entries with these logs, written in full, even beyond float64's range."""
-    extreme = (np.abs(logs) > 690) & (logs > -np.inf)
+    extreme = (np.abs(logs) > _EXTREME_LOG) & (logs > -np.inf)
     words = list(map(repr, np.exp(np.where(extreme, 0, logs)).tolist()))
     for entry in np.flatnonzero(extreme):
         words[entry] = f"{Context(18, Emin=MIN_EMIN, Emax=MAX_EMAX).exp(Decimal(logs[entry])):e}"
