@@ -91,3 +91,17 @@ def test_no_label_starts_a_row_or_a_formula(tmp_path, label):
         rows = list(csv.reader(file))
     assert len(rows) == 13 and rows[1][1].removeprefix("'") == label
     assert not any(cell.strip().startswith(tuple("=+@-")) for cell in itertools.chain(*rows))
+
+
+def test_a_pooled_profile_has_a_panel_for_each_optimiser_and_a_line_for_each_rate(tmp_path):
+    crossed = [row | {"solver.optimizer": name} for name in ("a", "b") for row in records()]
+    results = stored(tmp_path, crossed)
+    picture = profiles.pooled_profile(figures._named(results), "work", results.varied("solver"))
+    for axes, name in zip(picture.figure.axes, "ab", strict=True):
+        assert axes.get_title("left") == f"bp optimizer={name}"
+        assert [line.get_label() for line in axes.lines] == [" 0.1 (4/6)", " 0.9 (6/6)"]
+
+
+def test_a_figures_median_is_the_summarys_and_a_failed_run_is_the_worst():
+    assert figures._quartiles(np.array([1.0, 3.0])).tolist() == [1.5, 2, 2.5]
+    assert figures._quartiles(np.array([1.0, 3.0, np.nan])).tolist() == [2, 3, np.inf]

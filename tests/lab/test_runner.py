@@ -292,3 +292,8 @@ def test_observe_reaches_the_model_as_toml_gave_it(tmp_path, monkeypatch):
     config = 'models = [{ file = "m.uai", observe = { a = true, b = 1, c = "1", d = [1, 0.5] } }]'
     read_config(save(tmp_path, config))
     assert repr(seen[-1]) == repr({"a": True, "b": 1, "c": "1", "d": [1, 0.5]})
+
+
+def test_an_oversized_model_is_refused_by_its_place():
+    with pytest.raises(vi.TooLargeError, match=r"models\[1\].*side = 20000"):
+        read_config({"models": ["asia", {"use": "spin_glass", "side": 20_000, "coupling": 1}]})

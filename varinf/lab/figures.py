@@ -16,14 +16,14 @@ from matplotlib.lines import Line2D
 from varinf._base.arrays import Floats
 from varinf.lab import profiles
 from varinf.lab.canvas import LOG_FLOOR, Picture, legend, literal, panels, style
-from varinf.lab.runs import Runs, settings_text
+from varinf.lab.runs import Runs
 
 # More than these would not be legible on a page.
 _MOST_ROWS = 8
 _MOST_INSTANCES = 8
 # A varied argument whose values span this factor, as learning rates do, gets a logarithmic axis.
 _WIDE_RANGE = 100
-# Stands for an infinite residual while curves are interpolated.
+# Stands for infinity while values are interpolated.
 _HUGE = 1e300
 _ERRORS = ("log_z_error", "marginal_error")
 _LABELS = {
@@ -40,7 +40,7 @@ def figures(runs: Runs) -> dict[str, Picture]:
     if runs.table.empty:
         return {}
     frame = _named(runs)
-    found = _solver_figures(frame[frame["converged"].notna()], runs.traces)
+    found = _solver_figures(frame[frame["converged"].notna()], runs)
     for column in runs.varied("model", "functional", "solver"):
         if pd.api.types.is_numeric_dtype(frame[column]) and frame[column].nunique() > 1:
             along_column = frame.assign(
@@ -62,15 +62,12 @@ def _named(runs: Runs) -> pd.DataFrame:
     The runs of one `group` share a row of panels, and those of one `method` share a line.
     """
     table = runs.table
-    solver_columns = runs.varied("solver")
-    solver_rows = table[["solver", *solver_columns]].to_dict("records")
     return table.astype({"work": float, "converged": float}).assign(
         group=runs.names("model"),
         instance=runs.names("model") + ", seed " + table["seed"].astype(str),
         functional=runs.names("functional"),
         solver=runs.names("solver"),
         solver_label=table["solver"],
-        variant=[" ".join(settings_text(row, solver_columns)) for row in solver_rows],
         method=_methods(runs),
         log_z_error=table["log_z_error"].abs(),
         lower=table["lower"].fillna(table["exact_log_z"]),
@@ -84,7 +81,7 @@ def _methods(runs: Runs, without: Sequence[str] = ()) -> pd.Series:
     return runs.names(*parts or ["solver"], without=without)
 
 
-def _solver_figures(frame: pd.DataFrame, traces: pd.DataFrame) -> dict[str, Picture]:
+def _solver_figures(frame: pd.DataFrame, runs: Runs) -> dict[str, Picture]:
     """The figures about convergence, which bounds have no part in."""
     if frame["work"].isna().all():
         return {}
@@ -92,12 +89,13 @@ def _solver_figures(frame: pd.DataFrame, traces: pd.DataFrame) -> dict[str, Pict
     if several_solvers and frame["functional"].nunique() > 1:
         group = frame["group"] + ", " + frame["functional"]
         frame = frame.assign(group=group, method=frame["solver"])
-    found = {"convergence": _convergence(frame, traces), "converged": _shares(frame)}
+    found = {"convergence": _convergence(frame, runs.traces), "converged": _shares(frame)}
     shared = profiles.shared_problems(frame)
     if several_solvers and not shared.empty:
         found["profiles"] = _profiles(shared)
         for cost in profiles.COSTS:
-            found[f"pooled-profile-{cost}"] = profiles.pooled_profile(shared, cost)
+            picture = profiles.pooled_profile(shared, cost, runs.varied("solver"))
+            found[f"pooled-profile-{cost}"] = picture
     return found
 
 
@@ -156,8 +154,12 @@ def _widen_log_axes(axes: Axes) -> None:
 
 def _quartiles(sample: Floats) -> Floats:
     """The lower quartile, the median and the upper quartile. NaN counts as infinite."""
-    values = np.maximum(np.nan_to_num(sample, nan=np.inf, posinf=np.inf), LOG_FLOOR)
-    return np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
+    values = np.clip(np.nan_to_num(sample, nan=_HUGE), LOG_FLOOR, _HUGE)
+    return _with_infinities(np.quantile(values, [0.25, 0.5, 0.75]))
+
+
+def _with_infinities(values: Floats) -> Floats:
+    return np.where(values > _HUGE / 10, np.inf, values)
 
 
 def _band(axes: Axes, x: Floats, samples: Sequence[Floats], look: Mapping[str, Any]) -> Line2D:
@@ -196,8 +198,7 @@ def _convergence(frame: pd.DataFrame, traces: pd.DataFrame) -> Picture:
 def _residuals_at(costs: Floats, history: pd.DataFrame, cost: str) -> Floats:
     """A run's residual at these costs, interpolated in logs."""
     logs = np.log(np.clip(history["residual"].to_numpy(float), LOG_FLOOR, _HUGE))
-    residuals = np.exp(np.interp(costs, history[cost].to_numpy(float), logs))
-    return np.where(residuals > _HUGE / 10, np.inf, residuals)
+    return _with_infinities(np.exp(np.interp(costs, history[cost].to_numpy(float), logs)))
 
 
 def _wilson(share: Floats, count: Floats | int) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """The runs of an experiment as tables: their names, and their summary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,7 @@ class Runs:
         return table(cells, form)
 
 
-def settings_text(row: dict[str, Any], columns: Sequence[str]) -> list[str]:
+def settings_text(row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
     """`argument=value` for each of these varied columns that the row has a value in."""
     return [
         f"{column.partition('.')[2]}={value_text(row[column])}"
