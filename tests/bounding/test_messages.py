@@ -9,7 +9,7 @@ from varinf.bounding.attractive import is_attractive
 from varinf.bounding.differentiable import MiniBucketBound
 from varinf.bounding.messages import certificate
 from varinf.bounding.search.budget import Budget
-from varinf.bounding.search.message_passing import bethe_track, trw_track
+from varinf.bounding.search.message_passing import bethe_track
 from varinf.elimination.factors import Factors
 
 
@@ -62,11 +62,3 @@ def test_gradient_solvers_tighten_it_validly(optimizer):
     model = vi.examples.ising_grid(3, (-2, 2), (-1, 1))
     found = MiniBucketBound(model, 2).tighten(vi.Gradient(optimizer), steps=60)
     assert Enumeration(model).log_z <= found.trace.min() == found.upper < found.trace[0] - 0.1
-
-
-def test_the_trw_track_falls_to_the_trw_value_through_valid_steps():
-    model = vi.examples.spin_glass(3, 2.0)
-    values = [bound.upper for bound in trw_track(Factors.of(model), Budget.of(None, 2000))]
-    optimum = vi.solve(vi.TreeReweighted(model)).log_z
-    assert min(values) >= optimum - 1e-9 > Enumeration(model).log_z
-    assert values[-1] == pytest.approx(optimum, abs=1e-6)

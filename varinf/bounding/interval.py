@@ -12,7 +12,14 @@ import numpy as np
 from varinf._base import deadline
 from varinf._base.errors import InputError
 from varinf._base.progress import Progress, progress_bar
-from varinf.bounding.bound import EXACT, Best, Bound, by_largest_entries, by_uniform_distribution
+from varinf.bounding.bound import (
+    EXACT,
+    Best,
+    Bound,
+    by_largest_entries,
+    by_uniform_distribution,
+    margin,
+)
 from varinf.bounding.parts import Range, probability_range, sum_over_states
 from varinf.bounding.search import settings
 from varinf.bounding.search.budget import Budget
@@ -193,14 +200,15 @@ def _narrow(
         best.offer(by_largest_entries(factors))
         best.offer(by_uniform_distribution(factors))
         record()
-        if budget.ended or _is_closed(best):
+        if budget.ended or _is_closed(best, factors):
             return
         for bound in tighten(factors, max_cluster, budget, best):
             budget.count_step()
             if bound is not None:
                 best.offer(bound)
             record()
-            if budget.ended or _is_closed(best) or (bound is not None and bound.method == EXACT):
+            is_exact = bound is not None and bound.method == EXACT
+            if is_exact or budget.ended or _is_closed(best, factors):
                 return
 
 
@@ -227,5 +235,8 @@ def _narrow_parts(
         whole.offer(sum_over_states(states))
 
 
-def _is_closed(best: Best) -> bool:
-    return not best.possible or best.gap <= settings.CLOSED_GAP * (1 + abs(best.upper))
+def _is_closed(best: Best, factors: Factors) -> bool:
+    """Whether nothing is left of the gap but rounding."""
+    if not best.possible:
+        return True
+    return best.gap - 2 * margin(factors) <= settings.CLOSED_GAP * (1 + abs(best.upper))

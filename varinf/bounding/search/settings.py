@@ -9,7 +9,7 @@ from enum import Enum, auto
 # ---- The budget ---------------------------------------------------------------------------------
 
 DEFAULT_SECONDS = 10.0
-# The work ends at a gap this small, relative to ln Z: what is left is rounding.
+# The work ends when the gap, less the margins for rounding, is this small relative to ln Z.
 CLOSED_GAP = 1e-11
 # The fraction for ln Z itself when marginals are asked for. Their states share the rest.
 WHOLE_BEFORE_MARGINALS = 1 / 3
