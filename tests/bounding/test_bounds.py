@@ -39,7 +39,7 @@ def test_every_step_is_valid(seed, scale, zeros, max_cluster):
 @needs_corpus
 @pytest.mark.parametrize("name", corpus_names(lambda entry: "log_z" in entry))
 def test_every_step_is_valid_on_the_corpus(name):
-    interval = vi.bounds(corpus_model(name), max_cluster=4, steps=40)
+    interval = vi.bounds(corpus_model(name), max_cluster=4, steps=120)
     assert_valid(interval, CORPUS[name]["log_z"], CORPUS[name]["log_z_tolerance"])
     assert np.isfinite(interval.upper)
 

@@ -10,8 +10,9 @@ from varinf.elimination.factors import Factors
 
 EXACT = "exact"
 
-# `Factors.rounding` is 900 times what one operation on a sum of the tables can lose. At three
-# operations for each table or variable, it covers this many of them.
+# `Factors.rounding` is this fraction of the largest sum that the tables can make. That is 900 times
+# what one operation can lose, so at three operations a table or variable, it covers 300 of them.
+_ROUNDING = 1e-13
 _TERMS_PER_ROUNDING = 300
 
 
@@ -23,13 +24,14 @@ class Bound(NamedTuple):
     upper: float = math.inf
 
 
-def margin(factors: Factors) -> float:
+def margin(factors: Factors, shifts: float = 0.0) -> float:
     """How far a computed bound moves outward, to cover rounding.
 
     It grows with the number of terms, since equal tables round the same way at every addition.
+    `shifts` is the largest sum that any further tables in the computation can make.
     """
     terms = len(factors.scopes) + len(factors.free)
-    return factors.rounding * (1 + terms / _TERMS_PER_ROUNDING)
+    return (factors.rounding + _ROUNDING * shifts) * (1 + terms / _TERMS_PER_ROUNDING)
 
 
 def exactly(log_z: float, factors: Factors) -> Bound:

@@ -41,8 +41,6 @@ METHOD = "weighted mini-bucket"
 _LEAST_LOG_TERM = -100.0
 # A weight is at least e^-12 of its variable's largest, so that it can be divided by.
 _LEAST_LOGIT = -12.0
-# Shifts enter the sums as tables do, so they widen the margin by this fraction of their size.
-_SHIFT_ROUNDING = 1e-13
 
 
 class Evaluation(NamedTuple):
@@ -136,8 +134,8 @@ class WeightedMiniBuckets:
         constants = self.factors.logs[self._constant_factors].sum()
         value = float(constants + messages[self._constant_messages].sum())
 
-        shifted_by = float(run_max(np.abs(shifts), self.shift_sizes).sum())
-        rounding = margin(self.factors) + _SHIFT_ROUNDING * shifted_by
+        largest_shifts = run_max(np.abs(shifts), self.shift_sizes)
+        rounding = margin(self.factors, shifts=float(largest_shifts.sum()))
         if self.exact:
             bound = Bound(EXACT, value - rounding, value + rounding)
         else:
