@@ -42,22 +42,26 @@ def reparameterization(
     """Test that P̃ ∝ Π_r b_r^c_r, at random assignments of positive weight.
 
     It holds for `beliefs_from_messages` whatever the messages, so it tests bookkeeping and not
-    convergence. At a fixed point the log ratio is the functional's ln Z.
+    convergence. At a fixed point the log ratio is the functional's ln Z. Both figures are NaN
+    if an assignment meets a belief that has underflowed.
     """
     if functional.terms and functional.conditionals is None:
         raise InputError("a functional with terms of its own has no such invariant")
-    factors, rng = region_factors(functional), np.random.default_rng(seed)
-    search, counts, logs, ratios = (
-        SupportSearch(factors),
-        flat(functional.counts),
-        flat(beliefs),
-        [],
-    )
+    factors = region_factors(functional)
+    search = SupportSearch(factors)
+    rng = np.random.default_rng(seed)
+    counts = flat(functional.counts)
+    # A belief that has underflowed, wholly or in part, no longer gives its log.
+    limits = np.finfo(np.result_type(beliefs.clusters, np.float32))
+    logs = np.where(flat(beliefs) >= limits.tiny, log(np.abs(flat(beliefs))), np.nan)
+    ratios = []
     for _ in range(samples):
-        if (assignment := finish(search.find(rng.random(factors.counts.sum())))) is None:
+        assignment = finish(search.find(rng.random(factors.counts.sum())))
+        if assignment is None:
             raise ImpossibleError
         entries = factors.entries(assignment)
-        ratios.append(factors.logs[entries].sum() - counts @ log(logs[entries]))
+        terms = np.where(counts == 0, 0, counts * logs[entries])
+        ratios.append(factors.logs[entries].sum() - terms.sum())
     return Invariant(float(functional.constant + np.mean(ratios)), float(np.ptp(ratios)))
 
 
@@ -79,24 +83,28 @@ def tree_consistency(
         InputError: if they close a loop, or break running intersection, naming the variable.
     """
     require_regions(functional)
-    links = functional.links
-    graph, variables = functional.layout.graph, functional.layout.structure.variables
+    graph = functional.layout.graph
+    variables = functional.layout.structure.variables
     chosen = list(dict.fromkeys(clusters))
     if not set(chosen) <= set(range(len(graph.clusters))):
         raise InputError(f"the clusters are numbered 0..{len(graph.clusters) - 1}")
-    links = links[np.isin(links[:, 0], chosen)]
+    links = functional.links[np.isin(functional.links[:, 0], chosen)]
     degrees = np.bincount(links[:, 1], minlength=len(graph.sepsets))
-    joints = np.flatnonzero(degrees > 1).tolist()
-    joints = joints if sepsets is None else sorted(set(joints).intersection(sepsets))
-    outer, inner = functional.unpack(beliefs)
-    tables = [outer[a] for a in chosen] + [inner[s] for s in joints]
-    scopes = [graph.clusters[a] for a in chosen] + [graph.sepsets[s] for s in joints]
+    joining = np.flatnonzero(degrees > 1).tolist()
+    if sepsets is not None:
+        joining = sorted(set(joining).intersection(sepsets))
+
+    # The subtree has a node for each chosen cluster, and then one for each sepset that joins them.
+    cluster_beliefs, sepset_beliefs = functional.unpack(beliefs)
+    tables = [cluster_beliefs[a] for a in chosen] + [sepset_beliefs[s] for s in joining]
+    scopes = [graph.clusters[a] for a in chosen] + [graph.sepsets[s] for s in joining]
     names = list(map(variables.spell, scopes))
-    edges = [(chosen.index(a), len(chosen) + joints.index(s)) for a, s in links if s in joints]
+    edges = [(chosen.index(a), len(chosen) + joining.index(s)) for a, s in links if s in joining]
     tree = ClusterGraph(names, edges, [names[node] for _, node in edges])
     if not tree.is_forest:
         raise InputError("the chosen clusters and sepsets close a loop")
-    powers = [1] * len(chosen) + [1 - degrees[s] for s in joints]
+
+    powers = [1] * len(chosen) + [1 - degrees[s] for s in joining]
     logs = (
         np.where(table > 0, power * log(np.asarray(table, float)), -np.inf)
         for power, table in zip(powers, tables, strict=True)

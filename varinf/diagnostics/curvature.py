@@ -1,29 +1,44 @@
 """The Hessian of a functional along the beliefs that stay consistent."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.sparse.linalg import cg
 
-from varinf._base.arrays import Array, Floats
+from varinf._base.arrays import Array, Bools, Floats, log
 from varinf._base.errors import InputError
 from varinf._base.precision import in_float64
+from varinf.diagnostics.hessian import Problem, largest_eigenvalues
+from varinf.diagnostics.polishing import polish
 from varinf.diagnostics.regions import flat, require_possible, split
-from varinf.diagnostics.spectra import DENSE_SIZE, Eigenvalues, extreme, matrix_of
-from varinf.functionals import Beliefs, Functional, constraints, value
+from varinf.diagnostics.spectra import Eigenvalues
+from varinf.diagnostics.tangents import Constraints
+from varinf.functionals import Beliefs, Functional, Point, value
+from varinf.solvers import Solution
 
 METRICS = ("fisher", "euclidean")
 _FLAT = 1e-7
-_PROJECTION_STEPS = 5000
+# Gaps in logs between marginals and sepsets: up to the first the beliefs are taken as they are, and
+# past the second they say nothing. An eigenvalue's error is a few times the gap.
+_CONSISTENT = 1e-8
+_INCONSISTENT = 1e-3
+_ERROR_PER_GAP = 5
+# The rounding of the sparse solves is 1e-16 over the slack, so it cannot be much less.
+_LEAST_SLACK = 1e-10
+# Below this a sepset's belief may be the sum of cluster beliefs that have underflowed.
+_LEAST_LOG_BELIEF = log(1e-280)
+# Automatic differentiation squares a belief, so under it smaller ones are held fixed, like zeros.
+_LEAST_DIFFERENTIABLE = 1e-150
 
 
 class Curvature(NamedTuple):
     """Eigenvalues, largest first, each with its consistent direction of the beliefs.
 
     `kind` is what a stationary point with this Hessian is: a `"maximum"`, a `"saddle"`, or `"flat"`
-    if the largest is within 1e-7 of 0. It is `"unknown"` if the iteration did not settle.
+    if the largest eigenvalue in the Fisher metric is within 1e-7 of 0. It is `"unknown"` if the
+    beliefs do not determine it, or the iteration did not settle. A value that is not known is NaN.
     """
 
     kind: str
@@ -32,85 +47,130 @@ class Curvature(NamedTuple):
 
 
 def curvature(
-    functional: Functional, beliefs: Beliefs, *, count: int = 1, metric: str = "fisher"
+    functional: Functional,
+    beliefs: Beliefs | Point | Solution,
+    *,
+    count: int = 1,
+    metric: str = "fisher",
 ) -> Curvature:
-    """The `count` largest eigenvalues of ∇²F on the constraints, from Hessian-vector products.
+    """The largest eigenvalues of ∇²F, along the changes that keep the beliefs consistent.
 
-    In the `"fisher"` metric a change δ has length² Σ δ²/b, which keeps tiny beliefs from swamping
-    the spectrum. The `"euclidean"` eigenvalues differ, but have the same signs.
+    Args:
+        functional: what is optimised.
+        beliefs: consistent beliefs, or a run. A run also determines the beliefs that underflow.
+            If they are not consistent in logs, the fixed point that they are near is used.
+        count: how many eigenvalues.
+        metric: in the `"fisher"` metric a change δ has length² Σ δ²/b, which keeps tiny beliefs
+            from swamping the spectrum. The `"euclidean"` eigenvalues differ, but not in sign.
+
+    Example:
+        >>> import varinf as vi
+        >>> bethe = vi.Bethe(vi.examples.ising_grid(4, 0.44, torus=True))
+        >>> curvature(bethe, vi.solve(bethe, start="uniform")).kind
+        'saddle'
     """
     require_possible(functional)
     if metric not in METRICS or count < 1:
         raise InputError(f"metric must be one of {METRICS}, and count at least 1")
-    # A belief too small to invert lies on the boundary, and is held there like a zero.
-    moving = flat(functional.live) * (flat(beliefs) > 1e-150)
-    scale = moving * (np.sqrt(flat(beliefs)) if metric == "fisher" else 1)
-    with in_float64((functional.bare(), beliefs, split(functional, scale))) as problem:
+    constraints = Constraints.of(functional)
+    logs = _log_beliefs(functional, constraints, beliefs)
+    gap = _gap(functional, constraints, logs)
+    if not gap <= _INCONSISTENT:
+        nowhere = split(functional, np.full(len(logs), np.nan))
+        return Curvature("unknown", np.full(count, np.nan), [nowhere] * count)
 
-        def project(v: Floats, error: float = 1e-11) -> Floats:
-            return np.asarray(_project(*problem, v * moving, error))
+    probabilities = np.exp(logs)
+    moving = constraints.live
+    if functional.terms:
+        moving = moving & (probabilities > _LEAST_DIFFERENTIABLE)
+    scale = np.where(moving, np.exp(logs / 2), 0)
+    matrix, owners = constraints.matrix(logs)
+    at = (functional.bare(), split(functional, scale**2), split(functional, scale))
+    with in_float64(at) as on_device:
+        problem = Problem(
+            constraints=matrix[:, moving],
+            owners=owners,
+            cluster_entries=np.count_nonzero(split(functional, moving).clusters),
+            # In the Fisher metric the Hessian of c H(b) is −c, and the energy is linear.
+            hessian=partial(_bend, on_device, moving)
+            if functional.terms
+            else -flat(functional.counts)[constraints.regions[moving]],
+            slack=max(gap, _LEAST_SLACK),
+        )
+        found = largest_eigenvalues(problem, count if metric == "fisher" else 1)
+        kind = _kind(found, _ERROR_PER_GAP * gap)
+        if metric == "euclidean":
+            found = largest_eigenvalues(problem, count, probabilities[moving])
+    directions = [split(functional, scale * _placed(v, moving)) for v in found.vectors.T]
+    return Curvature(kind, found.values, directions)
 
-        def bend(v: Floats) -> Floats:
-            return np.asarray(_bend(*problem, v))
 
-        if len(scale) <= max(DENSE_SIZE, 2 * count + 2):
-            inside, basis = np.linalg.eigh(matrix_of(project, len(scale)))
-            basis = basis[:, inside > 0.5]
-            values, vectors = np.linalg.eigh(basis.T @ matrix_of(bend, len(scale)) @ basis)
-            found = Eigenvalues(values, basis @ vectors, True)
-        elif (start := project(np.random.default_rng(0).normal(size=len(scale)))) @ start < 1e-12:
-            found = Eigenvalues(np.zeros(0), np.zeros((len(scale), 0)), True)
-        else:
-            # The projection's null space has eigenvalue 0; the shift lifts what is wanted above it.
-            shift = 1 + 2 * abs(start @ bend(start)) / (start @ start)
-            found = extreme(
-                lambda v: project(bend(p := project(v, 1e-9)) + shift * p), start, count, True
-            )
-            real = found.values > 1e-6 * shift
-            found = Eigenvalues(found.values[real] - shift, found.vectors[:, real], found.converged)
-        best = np.argsort(-found.values)[:count]
-        broken = [np.abs(_gaps(*problem, v)).max(initial=0) for v in found.vectors.T[best]]
+def _log_beliefs(
+    functional: Functional, constraints: Constraints, at: Beliefs | Point | Solution
+) -> Floats:
+    """The logs of the beliefs; or of the fixed point near them, if they are not consistent."""
+    beliefs = at.beliefs if isinstance(at, Solution | Point) else Beliefs(*at)
+    if not (flat(beliefs) >= 0).all():
+        return np.full(len(constraints.live), np.nan)
+    logs = np.where(constraints.live, log(flat(beliefs)), -np.inf)
+    underflows = (logs[constraints.copied] < _LEAST_LOG_BELIEF) & constraints.live[
+        constraints.copied
+    ]
+    if not underflows.any() and constraints.gap(logs) <= _CONSISTENT:
+        return logs
+
+    polished = None
+    if isinstance(at, Solution | Point):
+        polished = polish(functional, at, _LEAST_SLACK)
+    # With loops, a maximum and a saddle can differ only in the beliefs that have underflowed.
+    elif not functional.terms and (functional.layout.graph.is_forest or not underflows.any()):
+        known = logs > _LEAST_LOG_BELIEF
+        counts = flat(functional.counts)[constraints.regions]
+        slopes = flat(functional.tables) - counts * np.where(known, logs, 0)
+        point = Point(beliefs, constraints.multipliers(slopes, known))
+        polished = polish(functional, point, _LEAST_SLACK)
+    if polished is not None and polished.interior:
+        return polished.log_beliefs
+    return np.full(len(logs), np.nan) if underflows.any() else logs
+
+
+def _gap(functional: Functional, constraints: Constraints, logs: Floats) -> float:
+    """How far the beliefs are from consistent, in logs; inf if they cannot be used."""
+    if np.isnan(logs).any():
+        return np.inf
+    sepsets = logs[constraints.copied][constraints.live[constraints.copied]]
+    # Holding a cluster's entry fixed is harmless only if its sepsets' entries are far larger.
+    if functional.terms and (sepsets < log(_LEAST_DIFFERENTIABLE / _LEAST_SLACK)).any():
+        return np.inf
+    return constraints.gap(logs)
+
+
+def _kind(found: Eigenvalues, error: float) -> str:
     top = found.values.max(initial=-np.inf)
-    kind = "saddle" if top > _FLAT else "maximum" if top < -_FLAT else "flat"
-    return Curvature(
-        kind if found.converged and max(broken, default=0) < 1e-6 else "unknown",
-        found.values[best],
-        [split(functional, scale * vector) for vector in found.vectors.T[best]],
-    )
+    if not found.converged:
+        return "unknown"
+    if top > max(_FLAT, error):
+        return "saddle"
+    if top < -max(_FLAT, error):
+        return "maximum"
+    return "flat" if abs(top) <= _FLAT and error <= _FLAT else "unknown"
 
 
-def _change(scale: Beliefs, v: Array) -> Beliefs:
-    parts = jnp.split(v, [len(scale.clusters)])
-    return Beliefs(*(s * part for s, part in zip(scale, parts, strict=True)))
+def _placed(v: Floats, moving: Bools) -> Floats:
+    """A vector over the moving entries, as one over all entries."""
+    whole = np.zeros(len(moving))
+    whole[moving] = v
+    return whole
 
 
-@jax.jit
-def _bend(functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array) -> Array:
-    beliefs = jax.tree.map(lambda b, s: jnp.where(s > 0, b, 0), beliefs, scale)
-    product = jax.jvp(jax.grad(lambda b: value(functional, b)), (beliefs,), (_change(scale, v),))[1]
-    return jnp.concatenate(
-        [jnp.where(s > 0, s * p, 0) for s, p in zip(scale, product, strict=True)]
-    )
-
-
-@jax.jit
-def _gaps(functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array) -> Array:
-    """How a change breaks the constraints, each scaled to a row of about unit length."""
-    gaps = jax.jvp(lambda b: constraints(functional, b), (beliefs,), (_change(scale, v),))[1]
-    lengths = functional.operator.select(scale.sepsets)
-    return jnp.concatenate([gaps.links / jnp.where(lengths > 0, lengths, 1), *gaps[1:]])
+def _bend(at: tuple[Functional, Beliefs, Beliefs], moving: Bools, v: Floats) -> Floats:
+    return np.asarray(_hessian_product(*at, _placed(v, moving)))[moving]
 
 
 @jax.jit
-def _project(
-    functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array, error: Array
-) -> Array:
-    """The nearest change that keeps the constraints, by conjugate gradients."""
-
-    def forward(v: Array) -> Array:
-        return _gaps(functional, beliefs, scale, v)
-
-    gaps, back = jax.vjp(forward, v)
-    enough = error * jnp.linalg.norm(v)
-    prices, _ = cg(lambda p: forward(*back(p)), gaps, tol=0, atol=enough, maxiter=_PROJECTION_STEPS)
-    return v - back(prices)[0]
+def _hessian_product(functional: Functional, beliefs: Beliefs, scale: Beliefs, v: Array) -> Array:
+    """diag(scale) ∇²F diag(scale) v, by automatic differentiation."""
+    clusters, sepsets = jnp.split(v, [len(scale.clusters)])
+    change = Beliefs(scale.clusters * clusters, scale.sepsets * sepsets)
+    _, product = jax.jvp(jax.grad(partial(value, functional)), (beliefs,), (change,))
+    return jnp.concatenate(scale) * jnp.concatenate(product)

@@ -8,15 +8,23 @@ import numpy as np
 
 from varinf._base.arrays import Array, Floats
 from varinf._base.errors import InputError
-from varinf._base.precision import compiled
+from varinf._base.precision import compiled, in_float64
 from varinf.diagnostics.curvature import curvature
 from varinf.diagnostics.dynamics import spectral_radius
+from varinf.diagnostics.polishing import Polished, polish
 from varinf.diagnostics.polytopes import local_polytope
-from varinf.diagnostics.regions import flat, require_possible
+from varinf.diagnostics.regions import flat, require_possible, split
 from varinf.functionals import Beliefs, Functional, constraints, value
 from varinf.solvers import Newton, Solution, Solver, solve_batch
+from varinf.solvers.starts import Start
 
+# Beliefs count as consistent if no constraint is broken by more than this.
 _CONSISTENT = 1e-6
+# A direction may always break a constraint by this much, which is the error of `curvature`'s.
+_DIRECTION_ERROR = 1e-8
+# A section stops this share short of the boundary, so that rounding makes no belief negative.
+_MARGIN = 1e-9
+_APART_IN_LOGS = np.log(100)
 
 
 class Stationary(NamedTuple):
@@ -52,34 +60,53 @@ def fixed_points(
         solver: by default `Newton`, which also stops at saddles.
         count: the random starts, from `seed` upward.
         seed: the first of their seeds.
-        apart: points differ if some belief does by this much.
+        apart: points differ if some belief does by this much, or by a factor of 100.
         options: for `solve`.
     """
     require_possible(functional)
-    starts: list[Any] = ["uniform", *range(seed, seed + count)]
+    starts: list[Start] = ["uniform", *range(seed, seed + count)]
     runs = solve_batch([functional] * len(starts), solver or Newton(), starts=starts, **options)
-    groups: list[list[Solution]] = []
+    groups: list[_Group] = []
     for run in sorted((run for run in runs if run.converged), key=lambda run: -run.log_z):
+        fixed = polish(functional, run)
+        if fixed is None:
+            continue
         for group in groups:
-            if np.abs(flat(run.beliefs) - flat(group[0].beliefs)).max(initial=0) < apart:
-                group.append(run)
+            if _are_one_point(fixed, group.fixed, apart):
+                group.runs.append(run)
                 break
         else:
-            groups.append([run])
+            groups.append(_Group(fixed, [run]))
     points = [
         Stationary(
-            run,
-            1 + len(rest),
-            curvature(functional, run.beliefs).kind,
-            spectral_radius(functional, run),
+            solution=group.runs[0],
+            starts=len(group.runs),
+            kind=curvature(functional, group.runs[0]).kind,
+            radius=spectral_radius(functional, group.runs[0]),
         )
-        for run, *rest in groups
+        for group in groups
     ]
-    return FixedPoints(points, len(runs) - sum(map(len, groups)))
+    return FixedPoints(points, len(runs) - sum(point.starts for point in points))
+
+
+class _Group(NamedTuple):
+    """A fixed point, and the runs that reached it."""
+
+    fixed: Polished
+    runs: list[Solution]
+
+
+def _are_one_point(first: Polished, second: Polished, apart: float) -> bool:
+    if np.abs(flat(first.point.beliefs) - flat(second.point.beliefs)).max(initial=0) >= apart:
+        return False
+    if not (first.interior and second.interior):
+        return True
+    # A maximum and a saddle can differ only in their tiny beliefs.
+    return np.allclose(first.log_beliefs, second.log_beliefs, rtol=0, atol=_APART_IN_LOGS)
 
 
 class Section(NamedTuple):
-    """The steps along each direction, and F at each combination; NaN where a belief is negative."""
+    """The steps along each direction, and F at each combination; NaN outside the polytope."""
 
     steps: list[Floats]
     values: Floats
@@ -102,23 +129,40 @@ def section(
         raise InputError("a section takes one direction or two")
     if not local_polytope(functional, centre, _CONSISTENT).inside:
         raise InputError("the centre's beliefs are not consistent")
-    for direction in directions:
-        links, *sums = constraints(functional, direction)
-        worst = np.abs(np.concatenate([links, *(total + 1 for total in sums)])).max(initial=0)
-        if not worst < _CONSISTENT * np.abs(flat(direction)).max(initial=0):
-            raise InputError("a direction is zero, or does not keep the beliefs consistent")
+    errors = np.array([_error_per_step(functional, direction) for direction in directions])
     if isinstance(steps, int):
         steps = [np.linspace(*_reach(flat(centre), flat(d)), steps) for d in directions]
     axes = [np.asarray(axis, float) for axis in steps]
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
     values = _values(functional, centre, directions, grid.reshape(-1, len(directions)))
-    return Section(axes, np.asarray(values).reshape(grid.shape[:-1]))
+    # A direction that moves only tiny beliefs allows steps so long that its rounding would show.
+    consistent = np.abs(grid) @ errors <= 10 * _CONSISTENT
+    return Section(axes, np.where(consistent, np.reshape(values, grid.shape[:-1]), np.nan))
+
+
+def _error_per_step(functional: Functional, direction: Beliefs) -> float:
+    """How far a unit step along a direction breaks the constraints."""
+    length = np.abs(flat(direction)).max(initial=0)
+    if 0 < length < np.inf:
+        with in_float64((functional.bare(), split(functional, flat(direction) / length))) as unit:
+            links, *normalisations = map(np.asarray, constraints(*unit))
+        # A direction's tables must sum to 0, where those of beliefs sum to 1.
+        gaps = np.concatenate([links, *(gap + 1 for gap in normalisations)])
+        error = length * np.abs(gaps).max(initial=0)
+        if error < max(_CONSISTENT * length, _DIRECTION_ERROR):
+            return float(error)
+    raise InputError("a direction is zero, or does not keep the beliefs consistent")
 
 
 def _reach(centre: Floats, direction: Floats) -> tuple[float, float]:
-    """How far each way before a belief is zero."""
-    back, on = ((centre[s * direction > 0] / -direction[s * direction > 0]) for s in (1, -1))
-    return back.max() * (1 - 1e-9), on.min() * (1 - 1e-9)
+    """The steps backward and forward at which a belief comes to 0 or to 1."""
+    moves = direction != 0
+    with np.errstate(over="ignore"):
+        to_zero = -centre[moves] / direction[moves]
+        to_one = (1 + _CONSISTENT - centre[moves]) / direction[moves]
+    backward = np.minimum(to_zero, to_one).max()
+    forward = np.maximum(to_zero, to_one).min()
+    return backward * (1 - _MARGIN), forward * (1 - _MARGIN)
 
 
 @compiled

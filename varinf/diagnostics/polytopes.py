@@ -16,6 +16,8 @@ from varinf.diagnostics.regions import flat, region_factors, split
 from varinf.functionals import Beliefs, Functional, constraints
 
 MAX_ASSIGNMENTS = 2**16
+# A vertex must break an inequality by more than the linear program's own error to be added.
+_PROGRAM_ERROR = 1e-9
 
 
 class Inequality(NamedTuple):
@@ -36,8 +38,10 @@ class Membership(NamedTuple):
 
 def local_polytope(functional: Functional, beliefs: Beliefs, tol: float = 1e-7) -> Membership:
     """Whether the beliefs are non-negative, normalised and calibrated, to within `tol`."""
+    # Without the zeros of the tables, so that no entry is left out of the constraints.
     whole = replace(functional, tables=jax.tree.map(np.zeros_like, functional.tables))
     violation, slope = _worst_constraint(*jax.tree.map(np.asarray, (whole, beliefs)))
+    # The worst constraint is linear, and its bound is 0, 1 or −1.
     bound = np.round(flat(slope) @ flat(beliefs) - violation)
     return _judged(functional, beliefs, flat(slope), bound, tol)
 
@@ -60,33 +64,44 @@ def marginal_polytope(functional: Functional, beliefs: Beliefs, tol: float = 1e-
         TooLargeError: past 2^16 assignments of the unobserved variables.
     """
     factors = region_factors(functional)
-    if (bits := np.log2(factors.counts).sum()) > np.log2(MAX_ASSIGNMENTS) + 1e-9:
+    bits = np.log2(factors.counts).sum()
+    if bits > np.log2(MAX_ASSIGNMENTS) + 1e-9:
         raise TooLargeError(f"the model has 2^{bits:.1f} assignments; the limit here is 2^16")
     assignments = np.zeros((factors.counts.prod(), len(factors.counts)), np.int64)
     assignments[:, factors.free] = list(np.ndindex(*factors.counts[factors.free]))
     entries = np.array([factors.entries(assignment) for assignment in assignments])
-    b, rows = flat(beliefs), np.repeat(np.arange(len(entries)), entries.shape[1])
+    point = flat(beliefs)
+    rows = np.repeat(np.arange(len(entries)), entries.shape[1])
     vertices = sparse.csr_array(
-        (np.ones(entries.size), (rows, entries.ravel())), (len(entries), len(b))
+        (np.ones(entries.size), (rows, entries.ravel())), (len(entries), len(point))
     )
 
-    # Maximise ⟨w, b⟩ − t, with w = w⁺ − w⁻ of unit 1-norm and ⟨w, vertex⟩ ≤ t. Only the vertices
-    # that an earlier w broke are put in.
+    # Only the vertices that broke an earlier inequality are put in the program.
     chosen = np.zeros(1, np.int64)
     while True:
-        own, ones = vertices[chosen], np.ones((1, len(b)))
-        limits = sparse.block_array([[own, -own, -np.ones((len(chosen), 1))], [ones, ones, None]])
-        found = linprog(
-            np.concatenate([-b, b, [1]]),
-            limits,
-            np.append(np.zeros(len(chosen)), 1),
-            bounds=[(0, None)] * (2 * len(b)) + [(None, None)],
-        ).x
-        heights = vertices @ (w := found[: len(b)] - found[len(b) : -1])
-        fresh = np.setdiff1d(np.argsort(-heights)[: len(b)], chosen)
-        if w @ b - found[-1] <= tol or not (heights[fresh] > found[-1] + 1e-9).any():
-            return _judged(functional, beliefs, w, heights.max(), tol)
-        chosen = np.append(chosen, fresh)
+        coefficients, bound = _best_inequality(vertices[chosen], point)
+        heights = vertices @ coefficients
+        highest = np.setdiff1d(np.argsort(-heights)[: len(point)], chosen)
+        inside = coefficients @ point - bound <= tol
+        valid = not (heights[highest] > bound + _PROGRAM_ERROR).any()
+        if inside or valid:
+            return _judged(functional, beliefs, coefficients, heights.max(), tol)
+        chosen = np.append(chosen, highest)
+
+
+def _best_inequality(vertices: sparse.csr_array, point: Floats) -> tuple[Floats, float]:
+    """The w of unit 1-norm, and the t with ⟨w, vertex⟩ ≤ t, that maximise ⟨w, point⟩ − t."""
+    size = len(point)
+    count = vertices.shape[0]
+    ones = np.ones((1, size))
+    # The unknowns are w's positive part, its negative part, and t.
+    found = linprog(
+        np.concatenate([-point, point, [1]]),
+        sparse.block_array([[vertices, -vertices, -np.ones((count, 1))], [ones, ones, None]]),
+        np.append(np.zeros(count), 1),
+        bounds=[(0, None)] * (2 * size) + [(None, None)],
+    ).x
+    return found[:size] - found[size:-1], found[-1]
 
 
 def _judged(
