@@ -74,9 +74,11 @@ def test_the_loop_series_sums_to_z(scale):
         if run.residual < 1e-9:
             series = diagnostics.loop_series(bethe, run)
             log_z = Enumeration(model).log_z
-            assert run.log_z + np.log1p(series.terms.sum()) == pytest.approx(log_z, abs=1e-6)
-            assert series.log_z == pytest.approx(log_z, abs=1e-6)
-            summed += 1
+            if np.isnan(series.log_z):  # Only if the terms cancel to a millionth of their size.
+                assert np.log1p(np.abs(series.terms).sum()) > log_z - run.log_z + np.log(1e6)
+            else:
+                assert series.log_z == pytest.approx(log_z, abs=1e-6)
+                summed += 1
     assert summed >= 4
 
 

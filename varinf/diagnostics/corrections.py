@@ -68,7 +68,7 @@ def loop_series(functional: Functional, at: Solution) -> LoopSeries:
 
     signs, logs = _log_terms(functional, fixed.log_beliefs, loops)
     log_sum, sign = _signed_sum(logs, signs)
-    log_z = _bethe_log_z(functional, fixed.log_beliefs) + log_sum
+    log_z = _bethe_log_z(functional, fixed.log_beliefs) + float(log_sum)
     # Terms of either sign can cancel to any depth, so the sum is checked by elimination.
     if not (sign > 0 and abs(log_z - _exact_log_z(functional)) <= _SUM_TOLERANCE):
         log_z = np.nan

@@ -90,7 +90,7 @@ def curvature(
         problem = Problem(
             constraints=matrix[:, moving],
             owners=owners,
-            cluster_entries=np.count_nonzero(split(functional, moving).clusters),
+            cluster_entries=int(split(functional, moving).clusters.sum()),
             # In the Fisher metric the Hessian of c H(b) is −c, and the energy is linear.
             hessian=partial(_bend, on_device, moving)
             if functional.terms
@@ -113,17 +113,15 @@ def _log_beliefs(
     if not (flat(beliefs) >= 0).all():
         return np.full(len(constraints.live), np.nan)
     logs = np.where(constraints.live, log(flat(beliefs)), -np.inf)
-    underflows = (logs[constraints.copied] < _LEAST_LOG_BELIEF) & constraints.live[
-        constraints.copied
-    ]
-    if not underflows.any() and constraints.gap(logs) <= _CONSISTENT:
+    underflows = constraints.least_sepset(logs) < _LEAST_LOG_BELIEF
+    if not underflows and constraints.gap(logs) <= _CONSISTENT:
         return logs
 
     polished = None
     if isinstance(at, Solution | Point):
         polished = polish(functional, at, _LEAST_SLACK)
     # With loops, a maximum and a saddle can differ only in the beliefs that have underflowed.
-    elif not functional.terms and (functional.layout.graph.is_forest or not underflows.any()):
+    elif not functional.terms and (functional.layout.graph.is_forest or not underflows):
         known = logs > _LEAST_LOG_BELIEF
         counts = flat(functional.counts)[constraints.regions]
         slopes = flat(functional.tables) - counts * np.where(known, logs, 0)
@@ -131,16 +129,16 @@ def _log_beliefs(
         polished = polish(functional, point, _LEAST_SLACK)
     if polished is not None and polished.interior:
         return polished.log_beliefs
-    return np.full(len(logs), np.nan) if underflows.any() else logs
+    return np.full(len(logs), np.nan) if underflows else logs
 
 
 def _gap(functional: Functional, constraints: Constraints, logs: Floats) -> float:
     """How far the beliefs are from consistent, in logs; inf if they cannot be used."""
     if np.isnan(logs).any():
         return np.inf
-    sepsets = logs[constraints.copied][constraints.live[constraints.copied]]
     # Holding a cluster's entry fixed is harmless only if its sepsets' entries are far larger.
-    if functional.terms and (sepsets < log(_LEAST_DIFFERENTIABLE / _LEAST_SLACK)).any():
+    least = log(_LEAST_DIFFERENTIABLE / _LEAST_SLACK)
+    if functional.terms and constraints.least_sepset(logs) < least:
         return np.inf
     return constraints.gap(logs)
 

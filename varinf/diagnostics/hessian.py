@@ -99,7 +99,7 @@ def _dense(problem: Problem, metric: Floats | None) -> Eigenvalues:
 
     # A tiny weight makes a huge λ, whose rounding would hide the others. So find 1/λ.
     values = np.where(values == 0, -np.finfo(float).eps, values)
-    root = np.linalg.qr(np.sqrt(metric)[:, None] * vectors, mode="r")
+    root = np.asarray(np.linalg.qr(np.sqrt(metric)[:, None] * vectors, mode="r"))
     inverses, turns = np.linalg.eigh(root / values @ root.T)
     # The metric changes no sign. Within each sign, λ falls as 1/λ rises.
     order = np.roll(np.arange(len(values)), np.count_nonzero(values > 0))
@@ -167,7 +167,7 @@ def _shift_and_invert(problem: Problem, count: int, metric: Floats | None) -> Ei
 
 
 def _constrained_inverse(problem: Problem, diagonal: Floats) -> LinearMap | None:
-    """The map from r to the v with D v + Cᵀ p = r and C v = 0; None unless D is positive on those v.
+    """The map from r to the v with D v + Cᵀ p = r and C v = 0; None unless D is positive there.
 
     Write C = [A, E] over the clusters' and the sepsets' entries. G = A D⁻¹ Aᵀ has a small block for
     each cluster. Eliminating those leaves S = D + Eᵀ G⁻¹ E on the sepsets, which is sparse, and is

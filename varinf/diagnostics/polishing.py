@@ -38,6 +38,8 @@ _NEARLY_LINEAR = 1.0
 # Half-damped sweeps halve a defect as they pass it on, so a round mends a path of some 50 links.
 _SWEEPS_PER_ROUND = 200
 _ROUNDS = 4
+# On the boundary logs can fall exponentially. Past this fall their rounding would spoil the rest.
+_RUNAWAY = 1e5
 # From a good start Newton's method needs three or four steps.
 _NEWTON_STEPS = 8
 _KRYLOV_BASIS = 100
@@ -96,16 +98,19 @@ def polish(
             return Polished(point, state, flat(log_beliefs), interior)
 
         state = np.asarray(_encode(bare, given))
+        limit = _RUNAWAY + _largest(state)
         for round_number in range(_ROUNDS):
             if round_number > 0 or _largest(_defect(bare, state)) < _NEARLY_LINEAR:
                 root = _newton(bare, state, tol)
                 polished = None if root is None else if_near(root, interior=True)
                 if polished is not None:
                     return polished
-            state = _swept(bare, state, _SWEEPS_PER_ROUND)
+            state = _swept(bare, state, _SWEEPS_PER_ROUND, limit)
+            if not _largest(state) < limit:
+                break
 
         before = if_near(state, interior=False)
-        after = if_near(_swept(bare, state, 1), interior=False)
+        after = if_near(_swept(bare, state, 1, np.inf), interior=False)
     if before is None or after is None:
         return None
     live = flat(functional.live) > 0
@@ -146,10 +151,12 @@ def _newton(functional: Functional, state: Floats, tol: float) -> Floats | None:
     return best
 
 
-def _swept(functional: Functional, state: Floats, sweeps: int) -> Floats:
-    with np.errstate(all="ignore"):  # A state that diverges is refused later.
-        for _ in range(sweeps):
-            state = state + np.asarray(_defect(functional, state)) / 2
+def _swept(functional: Functional, state: Floats, sweeps: int, limit: float) -> Floats:
+    """The state after some half-damped sweeps, or as soon as a log in it passes the limit."""
+    for _ in range(sweeps):
+        if not _largest(state) < limit:
+            break
+        state = state + np.asarray(_defect(functional, state)) / 2
     return state
 
 

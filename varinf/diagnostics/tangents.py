@@ -66,6 +66,10 @@ class Constraints:
             return np.inf
         return float(np.abs(marginals - sepsets).max(initial=0))
 
+    def least_sepset(self, log_beliefs: Floats) -> float:
+        """The least log belief of a live sepset entry that some link holds."""
+        return float(log_beliefs[self.copied[self.live[self.copied]]].min(initial=0))
+
     def matrix(self, log_beliefs: Floats) -> tuple[sparse.csr_array, Ints]:
         """The constraints on v, with a column for each entry; and the region that owns each row.
 
