@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import Enumeration
+from oracle import Enumeration, corpus_model
 
 import varinf as vi
 from varinf import diagnostics
@@ -165,3 +165,10 @@ def test_the_large_routes_agree_with_the_dense_one(scale, factorised, monkeypatc
         if scale < 1:
             ours, theirs = (np.concatenate(c.directions[0]) for c in (found, expected))
             np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=1e-5)
+
+
+def test_beliefs_that_fall_for_ever_have_no_curvature_or_radius():
+    bethe = vi.Bethe(corpus_model("pedigree1"))
+    run = vi.solve(bethe, vi.FixedPoint(), tol=0, max_steps=600)
+    assert diagnostics.curvature(bethe, run).kind == "unknown"
+    assert np.isnan(diagnostics.spectral_radius(bethe, run))
