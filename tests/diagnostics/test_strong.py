@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import Enumeration, corpus_model
+from oracle import Enumeration, corpus_model, needs_corpus
 
 import varinf as vi
 from varinf import diagnostics
@@ -167,6 +167,7 @@ def test_the_large_routes_agree_with_the_dense_one(scale, factorised, monkeypatc
             np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=1e-5)
 
 
+@needs_corpus
 def test_beliefs_that_fall_for_ever_have_no_curvature_or_radius():
     bethe = vi.Bethe(corpus_model("pedigree1"))
     run = vi.solve(bethe, vi.FixedPoint(), tol=0, max_steps=600)
