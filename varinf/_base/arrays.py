@@ -15,6 +15,9 @@ Floats: TypeAlias = NDArray[Any]
 Bools: TypeAlias = NDArray[np.bool_]
 Axes: TypeAlias = int | tuple[int, ...] | None
 
+# Over rows with more entries than this, `reduceat` is slower than a loop over the runs.
+_LONG_ROW = 64
+
 
 def is_jax(value: object) -> bool:
     """Whether `value` is a JAX array or tracer. Does not import JAX."""
@@ -91,6 +94,6 @@ def run_sum(values: Floats, sizes: Ints) -> Floats:
 
 def _reduce_runs(operation: np.ufunc, values: Floats, sizes: Ints) -> Floats:
     starts = offsets(sizes)[:-1]
-    if values[:1].size > 64:  # Long rows, over which `reduceat` is slow.
+    if values[:1].size > _LONG_ROW:
         return np.stack([operation.reduce(run) for run in np.split(values, starts[1:])])
     return operation.reduceat(values, starts) if len(sizes) else values[:0]

@@ -1,17 +1,17 @@
 """A NumPy function called from inside a compiled program."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from varinf._base.arrays import Array, Floats
 
 
 def on_host(
-    function: Callable[..., Floats], shape: tuple[int, ...], dtype: Any, *arguments: Any
+    function: Callable[..., Floats], shape: tuple[int, ...], dtype: DTypeLike, *arguments: object
 ) -> Array:
     """`function(*arguments)`, which are pytrees of arrays. Under `vmap` it is called for each.
 
@@ -21,17 +21,15 @@ def on_host(
     arrays = list(map(jnp.asarray, leaves))
     types = [(array.dtype, array.shape) for array in arrays]
 
-    def run(*raw: Array) -> Array:
-        values = (
-            np.frombuffer(np.asarray(r).tobytes(), t).reshape(s)
-            for r, (t, s) in zip(raw, types, strict=True)
-        )
-        return np.ascontiguousarray(function(*jax.tree.unflatten(tree, values)), dtype)[
-            ..., None
-        ].view(np.uint8)
+    def run(*buffers: Array) -> Array:
+        values = [
+            np.frombuffer(np.asarray(buffer).tobytes(), own_dtype).reshape(own_shape)
+            for buffer, (own_dtype, own_shape) in zip(buffers, types, strict=True)
+        ]
+        result = np.ascontiguousarray(function(*jax.tree.unflatten(tree, values)), dtype)
+        return result[..., None].view(np.uint8)
 
-    raw = [jax.lax.bitcast_convert_type(array, jnp.uint8) for array in arrays]
-    result = jax.ShapeDtypeStruct((*shape, np.dtype(dtype).itemsize), jnp.uint8)
-    return jax.lax.bitcast_convert_type(
-        jax.pure_callback(run, result, *raw, vmap_method="sequential"), dtype
-    )
+    as_bytes = [jax.lax.bitcast_convert_type(array, jnp.uint8) for array in arrays]
+    result_type = jax.ShapeDtypeStruct((*shape, np.dtype(dtype).itemsize), jnp.uint8)
+    result_bytes = jax.pure_callback(run, result_type, *as_bytes, vmap_method="sequential")
+    return jax.lax.bitcast_convert_type(result_bytes, np.dtype(dtype))

@@ -1,27 +1,46 @@
 """The one operation of exact inference, a batched matrix product, in several arithmetics.
 
-Matrices are `[batch, rows, columns]`, or `[rows, columns, batch]` when `last` is set, which suits
-many tiny ones. A table is a tuple whose first item is its array; the rest is the arithmetic's own.
+Matrices are `[batch, rows, columns]`. With `batch_last` they are `[rows, columns, batch]`, which
+suits many tiny ones.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
-from varinf._base.arrays import Floats, Ints, finite_or_zero, log, logsumexp, run_max
+from varinf._base.arrays import Array, Floats, Ints, finite_or_zero, log, logsumexp, run_max
 
-Table: TypeAlias = tuple[Any, ...]
-
-_SAFE_LOG = 700.0  # float64 holds e^±708.
+# float64 holds e^±708.
+_SAFE_LOG = 700.0
+# Terms below 1e-308 are lost from a plain sum. Above this, the loss is less than its rounding.
+_RELIABLE_SUM = 1e-280
 CHUNK = 2**14
 """The entries of scratch space that a loop works through at a time."""
 
 
 class RangeError(ArithmeticError):
     """A table spans more than float64 can hold as plain numbers."""
+
+
+@dataclass(slots=True)
+class Table:
+    """An array in some arithmetic. Only `Scaled` uses the other fields.
+
+    Attributes:
+        array: the entries, as the arithmetic holds them.
+        log_scale: the log of a constant that multiplies every entry.
+        low: a lower bound on the logs of the array's nonzero entries.
+        high: an upper bound on them.
+    """
+
+    array: Array
+    log_scale: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
 
 
 class Arithmetic(Protocol):
@@ -33,17 +52,19 @@ class Arithmetic(Protocol):
     def ones(self, size: int) -> Table:
         """A table of ones."""
 
-    def product(self, x: Table, y: Table, last: bool) -> Table:
+    def product(self, x: Table, y: Table, batch_last: bool) -> Table:
         """The batched matrix product."""
 
     def logs(self, array: Floats) -> Floats:
         """The logs of a table's entries, up to its `log_scale`."""
 
-    def flat_logs(self, arrays: list[Floats]) -> Floats:
-        """The `logs` of several arrays, end to end, one part after another."""
+    def flat_logs(self, tables: Sequence[Table]) -> Floats:
+        """The `logs` of several tables, end to end, one part after another."""
 
-    def log_scale(self, table: Table) -> float:
-        """The log of the constant that a table leaves out."""
+
+def batch_first(matrices: Floats, batch_last: bool) -> Floats:
+    """A view of matrices as `[batch, rows, columns]`."""
+    return matrices.transpose(2, 0, 1) if batch_last else matrices
 
 
 def _split(flat: Floats, sizes: Ints) -> Iterator[Floats]:
@@ -53,83 +74,93 @@ def _split(flat: Floats, sizes: Ints) -> Iterator[Floats]:
         start = stop
 
 
-def _matmul(x: Floats, y: Floats, last: bool) -> Floats:
-    if last:
-        return x * y if len(y) == 1 else np.einsum("nkb,kmb->nmb", x, y)
-    return x * y if y.shape[1] == 1 else x @ y
-
-
 class Scaled:
-    """Plain numbers times a scale: `(array, log scale, low, high)`.
+    """Plain numbers times a scale.
 
-    `low` and `high` bound the logs of the nonzero entries. They prove, without a pass over the
-    table, that a product can neither overflow nor lose an entry to underflow.
+    Each table's `low` and `high` prove, without a pass over it, that a product can neither overflow
+    nor lose an entry to underflow. Where they cannot, `RangeError` is raised.
     """
 
     def leaves(self, logs: Floats, sizes: Ints) -> list[Table]:
-        top = finite_or_zero(run_max(logs[0], sizes))
-        shifted = logs[0] - np.repeat(top, sizes)
-        low = -run_max(-finite_or_zero(shifted), sizes)
-        if low.min() < -_SAFE_LOG:
+        scales = finite_or_zero(run_max(logs[0], sizes))
+        shifted = logs[0] - np.repeat(scales, sizes)
+        lows = -run_max(-finite_or_zero(shifted), sizes)
+        if lows.min() < -_SAFE_LOG:
             raise RangeError
-        tables = _split(np.exp(shifted, out=shifted), sizes)
-        return list(zip(tables, top.tolist(), low.tolist(), [0.0] * len(sizes), strict=True))
+        arrays = _split(np.exp(shifted, out=shifted), sizes)
+        return list(map(Table, arrays, scales.tolist(), lows.tolist()))
 
     def ones(self, size: int) -> Table:
-        return np.ones(size), 0.0, 0.0, 0.0
+        return Table(np.ones(size))
 
-    def product(self, x: Table, y: Table, last: bool) -> Table:
-        terms = math.log(y[0].shape[0 if last else 1])
-        if x[2] + y[2] < -_SAFE_LOG or x[3] + y[3] + terms > _SAFE_LOG:
-            x, y = self._centred(x), self._centred(y)
-            if x[3] + y[3] + terms > _SAFE_LOG:
+    def product(self, x: Table, y: Table, batch_last: bool) -> Table:
+        terms = y.array.shape[0 if batch_last else 1]
+        log_terms = math.log(terms)
+        if x.low + y.low < -_SAFE_LOG or x.high + y.high + log_terms > _SAFE_LOG:
+            x = self._centred(x)
+            y = self._centred(y)
+            if x.high + y.high + log_terms > _SAFE_LOG:  # Now low = −high, so one test serves.
                 raise RangeError
-        return _matmul(x[0], y[0], last), x[1] + y[1], x[2] + y[2], x[3] + y[3] + terms
+        if terms == 1:
+            array = x.array * y.array
+        elif batch_last:
+            array = np.einsum("nkb,kmb->nmb", x.array, y.array)
+        else:
+            array = x.array @ y.array
+        return Table(array, x.log_scale + y.log_scale, x.low + y.low, x.high + y.high + log_terms)
 
     @staticmethod
     def _centred(table: Table) -> Table:
         """The same table with tight bounds, equally far above and below 1."""
-        array, smallest = table[0], table[0].min()
-        if (largest := array.max()) == 0:
-            return array, 0.0, 0.0, 0.0
-        low = math.log(smallest or array.min(where=array > 0, initial=largest))
+        array = table.array
+        largest = array.max()
+        if largest == 0:
+            return Table(array)
+        smallest = array.min()
+        if smallest == 0:
+            smallest = array.min(where=array > 0, initial=largest)
+        low = math.log(smallest)
         middle = (low + math.log(largest)) / 2
-        return array * math.exp(-middle), table[1] + middle, low - middle, middle - low
+        spread = middle - low
+        return Table(array * math.exp(-middle), table.log_scale + middle, -spread, spread)
 
     def logs(self, array: Floats) -> Floats:
         return log(array)
 
-    def flat_logs(self, arrays: list[Floats]) -> Floats:
-        return log(np.concatenate(arrays, axis=None))
-
-    def log_scale(self, table: Table) -> float:
-        return float(table[1])
+    def flat_logs(self, tables: Sequence[Table]) -> Floats:
+        return log(np.concatenate([table.array for table in tables], axis=None))
 
 
 class Logs:
-    """Logs of the entries: `(array,)`. Slower than `Scaled`, and right whatever the range."""
+    """Logs of the entries. Slower than `Scaled`, and right whatever the range."""
 
     def leaves(self, logs: Floats, sizes: Ints) -> list[Table]:
-        return [(table,) for table in _split(logs[0], sizes)]
+        return list(map(Table, _split(logs[0], sizes)))
 
     def ones(self, size: int) -> Table:
-        return (np.zeros(size),)
+        return Table(np.zeros(size))
 
-    def product(self, x: Table, y: Table, last: bool) -> Table:
-        a, b = (t[0].transpose(2, 0, 1) if last else t[0] for t in (x, y))
-        result = a + b if b.shape[1] == 1 else self._product(a, b)
-        return (result.transpose(1, 2, 0) if last else result,)
+    def product(self, x: Table, y: Table, batch_last: bool) -> Table:
+        return Table(self._multiply(x.array, y.array, batch_last))
 
-    def _product(self, x: Floats, y: Floats) -> Floats:
+    def _multiply(self, x: Floats, y: Floats, batch_last: bool) -> Floats:
+        x = batch_first(x, batch_last)
+        y = batch_first(y, batch_last)
+        result = x + y if y.shape[1] == 1 else self._contract(x, y)
+        return result.transpose(1, 2, 0) if batch_last else result
+
+    def _contract(self, x: Floats, y: Floats) -> Floats:
         """Shift each row and column, multiply plainly, and redo the entries that came out tiny."""
-        rows, columns = (finite_or_zero(t.max(axis, keepdims=True)) for t, axis in ((x, 2), (y, 1)))
-        plain = np.exp(x - rows) @ np.exp(y - columns)
-        doubtful = plain < 1e-280
-        result = log(plain) + rows + columns
+        row_shifts = finite_or_zero(x.max(2, keepdims=True))
+        column_shifts = finite_or_zero(y.max(1, keepdims=True))
+        plain = np.exp(x - row_shifts) @ np.exp(y - column_shifts)
+        doubtful = plain < _RELIABLE_SUM
+        result = log(plain) + row_shifts + column_shifts
         if doubtful.any():
-            support = (x > -np.inf).astype(np.float32) @ (y > -np.inf).astype(np.float32)
-            entries = np.flatnonzero(doubtful & (support > 0))
-            for start in range(0, len(entries), step := max(CHUNK // y.shape[1], 1)):
+            nonzero_terms = (x > -np.inf).astype(np.float32) @ (y > -np.inf).astype(np.float32)
+            entries = np.flatnonzero(doubtful & (nonzero_terms > 0))
+            step = max(CHUNK // y.shape[1], 1)
+            for start in range(0, len(entries), step):
                 b, n, m = np.unravel_index(entries[start : start + step], result.shape)
                 result[b, n, m] = logsumexp(x[b, n] + y[b, :, m], 1)
         return result
@@ -137,19 +168,16 @@ class Logs:
     def logs(self, array: Floats) -> Floats:
         return array
 
-    def flat_logs(self, arrays: list[Floats]) -> Floats:
-        return np.concatenate(arrays, axis=None)
-
-    def log_scale(self, table: Table) -> float:
-        return 0.0
+    def flat_logs(self, tables: Sequence[Table]) -> Floats:
+        return np.concatenate([table.array for table in tables], axis=None)
 
 
 class Maxima(Logs):
     """Logs, with the maximum in place of the sum."""
 
-    def _product(self, x: Floats, y: Floats) -> Floats:
-        step = max(CHUNK // (len(x) * x.shape[1] * y.shape[2]), 1)
+    def _contract(self, x: Floats, y: Floats) -> Floats:
         result = np.full((len(x), x.shape[1], y.shape[2]), -np.inf)
+        step = max(CHUNK // result.size, 1)
         for start in range(0, y.shape[1], step):
             terms = x[:, :, start : start + step, None] + y[:, None, start : start + step]
             np.maximum(result, terms[:, :, 0] if step == 1 else terms.max(2), out=result)
@@ -164,10 +192,10 @@ def subset_pairs(whole: int) -> Iterator[tuple[int, int]]:
 class _Parts(tuple[Floats, ...]):
     """Arrays that are reshaped and transposed together."""
 
-    def reshape(self, shape: Any) -> "_Parts":
+    def reshape(self, shape: Sequence[int]) -> "_Parts":
         return _Parts(part.reshape(shape) for part in self)
 
-    def transpose(self, axes: Any) -> "_Parts":
+    def transpose(self, axes: Sequence[int]) -> "_Parts":
         return _Parts(part.transpose(axes) for part in self)
 
 
@@ -181,17 +209,22 @@ class Jets(Logs):
         self.parts = 2**order
 
     def leaves(self, logs: Floats, sizes: Ints) -> list[Table]:
-        return [(_Parts(parts.T),) for parts in _split(logs.T, sizes)]
+        return [Table(_Parts(parts.T)) for parts in _split(logs.T, sizes)]
 
     def ones(self, size: int) -> Table:
-        return (_Parts([np.zeros(size)] + [np.full(size, -np.inf)] * (self.parts - 1)),)
+        derivatives = [np.full(size, -np.inf)] * (self.parts - 1)
+        return Table(_Parts([np.zeros(size), *derivatives]))
 
-    def product(self, x: Table, y: Table, last: bool) -> Table:
-        def term(pair: tuple[int, int]) -> Floats:
-            return Logs.product(self, (x[0][pair[0]],), (y[0][pair[1]],), last)[0]
+    def product(self, x: Table, y: Table, batch_last: bool) -> Table:
+        def part(whole: int) -> Floats:
+            terms = (
+                self._multiply(x.array[first], y.array[rest], batch_last)
+                for first, rest in subset_pairs(whole)
+            )
+            return reduce(np.logaddexp, terms)
 
-        parts = (reduce(np.logaddexp, map(term, subset_pairs(s))) for s in range(self.parts))
-        return (_Parts(parts),)
+        return Table(_Parts(map(part, range(self.parts))))
 
-    def flat_logs(self, arrays: list[Floats]) -> Floats:
-        return np.concatenate([a[part] for part in range(self.parts) for a in arrays], axis=None)
+    def flat_logs(self, tables: Sequence[Table]) -> Floats:
+        arrays = [table.array[part] for part in range(self.parts) for table in tables]
+        return np.concatenate(arrays, axis=None)

@@ -31,8 +31,12 @@ from varinf.graphs.scopes import Scopes, kept_entries
 
 T = TypeVar("T")
 
+REMEMBERED_PLANS = 4
+"""Enough for a model and a few queries on it; few enough that memory stays level."""
 # Rows are batched until a pass touches about this many entries, which keeps it in cache.
 _BATCH_ENTRIES = 2**21
+# A batch takes no more than this share of the memory, since its size is only an estimate.
+_BATCH_SHARE = 0.25
 # No plan is made for cliques with more entries than this: none could be run.
 _HOPELESS_ENTRIES = 2.0**48
 
@@ -80,14 +84,19 @@ class Engine:
 
     @cached_property
     def _scopes(self) -> list[tuple[int, ...]]:
-        scopes, row = list(self.leaves), (len(self.counts),) if self.rows > 1 else ()
-        scopes[self.shared :] = [scope + row for scope in scopes[self.shared :]]
+        """The axes of each table to contract. The rows are one more variable, after the last."""
+        scopes = list(self.leaves)
+        scopes[self.shared :] = [scope + self._row_axis for scope in scopes[self.shared :]]
         return scopes + [(variable,) for variable in self._padding.tolist()]
+
+    @property
+    def _row_axis(self) -> tuple[int, ...]:
+        return (len(self.counts),) if self.rows > 1 else ()
 
     @cached_property
     def _plain(self) -> budget.Budget:
-        counts, row = [*self.counts.tolist(), self.rows], [len(self.counts)] * (self.rows > 1)
-        tree = ContractionTree(self._scopes, counts, self.order.variables, row)
+        counts = [*self.counts.tolist(), self.rows]
+        tree = ContractionTree(self._scopes, counts, self.order.variables, self._row_axis)
         if self.replan:
             tree.refine()
         return budget.plain(tree)
@@ -104,13 +113,13 @@ class Engine:
 
     def fit(self, limits: Limits, copies: int = 1) -> budget.Budget:
         """A way to run within the limits, holding `copies` of every table."""
-        allowed, found = allowance(limits.memory), None
+        allowed = allowance(limits.memory)
         if self.order.entries <= _HOPELESS_ENTRIES:
             if copies * self._plain.memory <= allowed and self._plain.seconds <= limits.seconds:
                 return self._plain
             found = budget.fit(self._plain, allowed / copies, limits.seconds)
-        if found is not None:
-            return found
+            if found is not None:
+                return found
         if self.order.width >= MAX_WIDTH:
             need = f"the width is {MAX_WIDTH} or more"
         else:
@@ -122,16 +131,16 @@ class Engine:
 
     def batched(self, rows: int, limits: Limits, leaves: Scopes | None = None) -> "Engine":
         """The engine for as many of `rows` at a time as pays. Only `leaves` vary, if given."""
-        room = min(8 * _BATCH_ENTRIES, allowance(limits.memory) / 4)
-        per_row = 8 * (self.order.entries + self.sizes.sum())
-        rows = math.ceil(rows / math.ceil(rows / max(room // per_row, 1)))
+        batch_bytes = min(8 * _BATCH_ENTRIES, _BATCH_SHARE * allowance(limits.memory))
+        row_bytes = 8 * (self.order.entries + self.sizes.sum())
+        batches = math.ceil(rows / max(batch_bytes // row_bytes, 1))
+        rows = math.ceil(rows / batches)
         if leaves is not None:
             return Engine(self.leaves + leaves, self.counts, self.order, rows, len(self.leaves))
         return self if rows == 1 else _with_rows(self, rows)
 
     def _cases(self, limits: Limits, logs: Floats, progress: Progress) -> Iterator[_Case]:
-        """The problem for each joint state of the conditioned variables; `logs` is `[part,
-        entry]`."""
+        """The tables `[part, entry]` at each joint state of the variables conditioned on."""
         way = self.fit(limits, len(logs))
         plan = self._plain_plan if way is self._plain else Plan(way.tree, self._scopes, way.cuts)
         ones = np.full((len(logs), self.counts[self._padding].sum()), -np.inf)
@@ -140,7 +149,8 @@ class Engine:
         if not way.conditioned:
             yield _Case(plan, logs, None, progress)
             return
-        counts, scopes = np.append(self.counts, self.rows), Scopes.of(self._scopes)
+        counts = np.append(self.counts, self.rows)
+        scopes = Scopes.of(self._scopes)
         starts = offsets(counts)
         states = [range(starts[variable], starts[variable + 1]) for variable in way.conditioned]
         share = 1 / math.prod(map(len, states))
@@ -200,10 +210,10 @@ class Engine:
         tables = plan.upward(arithmetic, case.logs, case.progress)
         log_z = _log_root(arithmetic, tables[plan.root])[: self.rows]
         incoming = plan.downward(arithmetic, tables, case.progress)[self.shared : len(self.leaves)]
-        messages = arithmetic.flat_logs([table[0] for table in incoming])
+        messages = arithmetic.flat_logs(incoming)
         messages = messages.reshape(len(case.logs), -1, self.rows)
         if scaled:
-            scales = [arithmetic.log_scale(table) for table in incoming]
+            scales = [table.log_scale for table in incoming]
             messages += np.repeat(scales, self._unshared(plan)[1])[:, None]
         return log_z, messages
 
@@ -221,22 +231,23 @@ class Engine:
     def choose(
         self, logs: Floats, limits: Limits, count: int, rng: np.random.Generator | None
     ) -> Ints:
-        """The entry that each leaf takes, `[leaf, count]`, in samples or, with no `rng`, the
-        mode."""
-        best, chosen = -np.inf, np.zeros((len(self.leaves), count), np.int64)
+        """The entry that each leaf takes, `[leaf, count]`: samples or, with no `rng`, the mode."""
+        so_far = -np.inf  # The log of the cases' total weight or, for the mode, of the largest.
+        chosen = np.zeros((len(self.leaves), count), np.int64)
         for case in self._cases(limits, logs[None], no_progress):
             run = partial(self._choose, case, count, rng)
             weight, entries = run(Maxima()) if rng is None else _safely(run)
             if weight == -np.inf:
                 continue
             if rng is None:
-                taken, best = np.full(count, weight > best), max(best, weight)
+                replaced = np.full(count, weight > so_far)
+                so_far = max(so_far, weight)
             else:
-                best = np.logaddexp(best, weight)
-                taken = rng.random(count) <= np.exp(weight - best)
-            chosen[:, taken] = (entries if case.entries is None else case.entries[entries])[
-                :, taken
-            ]
+                so_far = np.logaddexp(so_far, weight)
+                replaced = rng.random(count) <= np.exp(weight - so_far)
+            if case.entries is not None:
+                entries = case.entries[entries]
+            chosen[:, replaced] = entries[:, replaced]
         return chosen
 
     def _choose(
@@ -249,7 +260,7 @@ class Engine:
         return weight, entries[: len(self.leaves)]
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=REMEMBERED_PLANS)
 def _with_rows(engine: Engine, rows: int) -> Engine:
     return Engine(engine.leaves, engine.counts, engine.order, rows)
 
@@ -262,7 +273,7 @@ def _safely(run: Callable[[Arithmetic], T]) -> T:
 
 
 def _log_root(arithmetic: Arithmetic, root: Table) -> Floats:
-    return arithmetic.flat_logs([root[0]]).ravel() + arithmetic.log_scale(root)
+    return arithmetic.flat_logs([root]) + root.log_scale
 
 
 def _normalized(logs: Floats, sizes: Ints) -> Floats:

@@ -13,6 +13,9 @@ from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.variables import Variables
 from varinf.models.model import Model
 
+# About 900 times the most that one operation in float64 can lose.
+_RELATIVE_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class Factors:
@@ -88,7 +91,5 @@ class Factors:
     @cached_property
     def rounding(self) -> float:
         """More than float64 can lose in adding these tables up; each bound moves out by as much."""
-        size = (
-            run_max(np.abs(finite_or_zero(self.logs)), self.sizes).sum() + np.log(self.counts).sum()
-        )
-        return float(1e-13 * (1 + size))
+        largest = run_max(np.abs(finite_or_zero(self.logs)), self.sizes)
+        return float(_RELATIVE_ROUNDING * (1 + largest.sum() + np.log(self.counts).sum()))

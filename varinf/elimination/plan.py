@@ -6,58 +6,69 @@ table the product of everything outside it, which is that table's incoming messa
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from varinf._base import deadline
 from varinf._base.arrays import Floats, Ints
 from varinf._base.progress import Progress, no_progress
-from varinf.elimination.arithmetic import CHUNK, Arithmetic, Table
+from varinf.elimination.arithmetic import CHUNK, Arithmetic, Table, batch_first
 from varinf.elimination.contraction import WRITE_COST, ContractionTree
+
+Axes: TypeAlias = tuple[int, ...]
+"""The variables of a table, in the order of its axes."""
 
 # Matrices whose product takes fewer multiply-adds than this are not worth a BLAS call each.
 _TINY_MATRIX = 64
-_NO_VARIABLES: tuple[int, ...] = ()
+# A batch must be longer than this for a loop along it to beat a loop over its matrices.
+_SHORT_BATCH = 8
+# A step makes one product on the way up and two on the way down.
+_PRODUCTS_PER_STEP = 3
 
 
 class Operand(NamedTuple):
-    """How a node's table becomes a stack of matrices."""
+    """How a node's table becomes a stack of matrices. `permutation` is None if it already is."""
 
     node: int
     shape: tuple[int, ...]
-    axes: tuple[int, ...] | None
+    permutation: tuple[int, ...] | None
     matrices: tuple[int, int, int]
 
-    def arrange(self, array: Floats) -> Floats:
-        if self.axes is not None:
-            array = array.reshape(self.shape).transpose(self.axes)
-        return array.reshape(self.matrices)
+    def arrange(self, table: Table) -> Table:
+        """The table as matrices."""
+        array = table.array
+        if self.permutation is not None:
+            array = array.reshape(self.shape).transpose(self.permutation)
+        return Table(array.reshape(self.matrices), table.log_scale, table.low, table.high)
 
     def restore(self, array: Floats) -> Floats:
-        """The inverse of `arrange`, up to a reshape."""
-        if self.axes is None:
+        """The inverse of `arrange` on an array, up to a reshape."""
+        permutation = self.permutation
+        if permutation is None:
             return array
-        inverse = sorted(range(len(self.axes)), key=self.axes.__getitem__)
-        return array.reshape([self.shape[axis] for axis in self.axes]).transpose(inverse)
+        inverse = sorted(range(len(permutation)), key=permutation.__getitem__)
+        return array.reshape([self.shape[axis] for axis in permutation]).transpose(inverse)
 
-    def entry(self, b: Ints, row: Ints, column: Ints, last: bool) -> Ints:
+    def entry(self, batch: Ints, row: Ints, column: Ints, batch_last: bool) -> Ints:
         """Where these entries of the matrices lie in the node's own table."""
-        index = np.ravel_multi_index((row, column, b) if last else (b, row, column), self.matrices)
-        if self.axes is None:
+        position = (row, column, batch) if batch_last else (batch, row, column)
+        index = np.ravel_multi_index(position, self.matrices)
+        if self.permutation is None:
             return index
-        states = np.unravel_index(index, [self.shape[axis] for axis in self.axes])
-        return np.ravel_multi_index([states[axis] for axis in np.argsort(self.axes)], self.shape)
+        states = np.unravel_index(index, [self.shape[axis] for axis in self.permutation])
+        inverse = np.argsort(self.permutation)
+        return np.ravel_multi_index([states[axis] for axis in inverse], self.shape)
 
 
 class Step(NamedTuple):
-    """node[b, n, m] = Σ_k small[b, n, k] large[b, k, m], with b last if `last` is set."""
+    """node[b, n, m] = Σ_k small[b, n, k] large[b, k, m], with b last if `batch_last` is set."""
 
     node: int
     small: Operand
     large: Operand
     matrices: tuple[int, int, int]
-    last: bool
+    batch_last: bool
     cost: int
 
 
@@ -69,65 +80,25 @@ class Plan:
     """
 
     def __init__(
-        self, tree: ContractionTree, leaves: Sequence[tuple[int, ...]], cuts: Sequence[int] = ()
+        self, tree: ContractionTree, leaves: Sequence[Axes], cuts: Sequence[int] = ()
     ) -> None:
-        self.counts, self.root = tree.counts, tree.root
+        self.root = tree.root
         self.sizes = np.array([tree.size(leaf) for leaf in leaves], np.int64)
-        steps = []
-        layout = dict(enumerate(leaves))
-        size = dict(enumerate(self.sizes.tolist()))
-        for node in tree.steps():
-            deadline.check()
-            small, large = tree.children[node]
-            if size[small] > size[large]:
-                small, large = large, small
-            ours, theirs, kept = layout.pop(small), layout.pop(large), tree.legs[node]
-            batch = summed = columns = _NO_VARIABLES
-            for variable in theirs:
-                if variable not in ours:
-                    columns += (variable,)
-                elif variable in kept:
-                    batch += (variable,)
-                else:
-                    summed += (variable,)
-            rows = tuple([variable for variable in ours if variable not in theirs])
-            b, k, m = tree.size(batch), tree.size(summed), tree.size(columns)
-            n = size[small] // (b * k)
-            last = b > 8 and b > m and (k == 1 or n * k * m < _TINY_MATRIX)
-            if last:
-                first = self._operand(small, ours, rows + summed + batch, (n, k, b))
-                second = self._operand(large, theirs, summed + columns + batch, (k, m, b))
-            else:
-                first = self._operand(small, ours, batch + rows + summed, (b, n, k))
-                second = self._operand(large, theirs, batch + summed + columns, (b, k, m))
-            layout[node] = rows + columns + batch if last else batch + rows + columns
-            size[node] = b * n * m
-            matrices = (n, m, b) if last else (b, n, m)
-            steps.append(Step(node, first, second, matrices, last, size[node] * (k + WRITE_COST)))
+        axes = dict(enumerate(leaves))
+        sizes = dict(enumerate(self.sizes.tolist()))
+        steps = [_step(tree, node, axes, sizes) for node in tree.steps()]
         self.stages = [steps[start:stop] for start, stop in pairwise([0, *cuts, len(steps)])]
-        self.result_size = size[tree.root]
-        self._work = sum(step.cost for step in steps)
-
-    def _operand(
-        self,
-        node: int,
-        legs: tuple[int, ...],
-        wanted: tuple[int, ...],
-        matrices: tuple[int, int, int],
-    ) -> Operand:
-        if legs == wanted:
-            return Operand(node, (), None, matrices)
-        shape = tuple([self.counts[variable] for variable in legs])
-        return Operand(node, shape, tuple(map(legs.index, wanted)), matrices)
+        self._root_size = sizes[tree.root]
+        self._work = _PRODUCTS_PER_STEP * sum(step.cost for step in steps)
 
     def upward(self, arithmetic: Arithmetic, logs: Floats, progress: Progress) -> dict[int, Table]:
         """The root's table, and those that the way back down will need."""
         tables = dict(enumerate(arithmetic.leaves(logs, self.sizes)))
         for stage in self.stages[:-1]:
-            inner = [operand.node for step in stage for operand in (step.small, step.large)]
-            made = {node: tables[node] for node in inner if node in tables}
+            operands = [operand.node for step in stage for operand in (step.small, step.large)]
+            made = {node: tables[node] for node in operands if node in tables}
             self._run(arithmetic, stage, made, progress)
-            for node in inner:
+            for node in operands:
                 del made[node]
             tables |= made
         self._run(arithmetic, self.stages[-1], tables, progress)
@@ -141,13 +112,12 @@ class Plan:
         progress: Progress,
     ) -> None:
         """Add each step's table to `tables`, and leave its operands there as it arranged them."""
-        for node, small, large, _, last, cost in stage:
+        for step in stage:
             deadline.check()
-            x, y = tables[small.node], tables[large.node]
-            x = tables[small.node] = (small.arrange(x[0]), *x[1:])
-            y = tables[large.node] = (large.arrange(y[0]), *y[1:])
-            tables[node] = arithmetic.product(x, y, last)
-            progress(cost / self._work / 3)
+            small = tables[step.small.node] = step.small.arrange(tables[step.small.node])
+            large = tables[step.large.node] = step.large.arrange(tables[step.large.node])
+            tables[step.node] = arithmetic.product(small, large, step.batch_last)
+            progress(step.cost / self._work)
 
     def _backward(
         self, arithmetic: Arithmetic, tables: dict[int, Table]
@@ -165,16 +135,23 @@ class Plan:
         self, arithmetic: Arithmetic, tables: dict[int, Table], progress: Progress
     ) -> list[Table]:
         """The message into each leaf. Uses up `tables`."""
-        messages = {self.root: arithmetic.ones(self.result_size)}
-        for (node, small, large, matrices, last, cost), x, y in self._backward(arithmetic, tables):
-            above = messages.pop(node)
-            above = (above[0].reshape(matrices), *above[1:])
-            swap = (1, 0, 2) if last else (0, 2, 1)
-            y = arithmetic.product(above, (y[0].transpose(swap), *y[1:]), last)
-            messages[small.node] = (small.restore(y[0]), *y[1:])
-            x = arithmetic.product((x[0].transpose(swap), *x[1:]), above, last)
-            messages[large.node] = (large.restore(x[0]), *x[1:])
-            progress(2 * cost / self._work / 3)
+        messages = {self.root: arithmetic.ones(self._root_size)}
+        for step, small, large in self._backward(arithmetic, tables):
+            above = messages.pop(step.node)
+            above.array = above.array.reshape(step.matrices)
+            swap = (1, 0, 2) if step.batch_last else (0, 2, 1)
+
+            large.array = large.array.transpose(swap)
+            message = arithmetic.product(above, large, step.batch_last)
+            message.array = step.small.restore(message.array)
+            messages[step.small.node] = message
+            del large  # Frees the large table before its message is made.
+
+            small.array = small.array.transpose(swap)
+            message = arithmetic.product(small, above, step.batch_last)
+            message.array = step.large.restore(message.array)
+            messages[step.large.node] = message
+            progress(2 * step.cost / self._work)
         return [messages[leaf] for leaf in range(len(self.sizes))]
 
     def choose(
@@ -189,16 +166,68 @@ class Plan:
         Each step's summed variables are sampled, or maximised if there is no `rng`.
         """
         chosen = {self.root: np.zeros(count, np.int64)}
-        for (node, small, large, matrices, last, _), x, y in self._backward(arithmetic, tables):
-            where = np.unravel_index(chosen.pop(node), matrices)
-            b, n, m = (where[2], *where[:2]) if last else where
-            rows, columns = (t[0].transpose(2, 0, 1) if last else t[0] for t in (x, y))
+        for step, small, large in self._backward(arithmetic, tables):
+            position = np.unravel_index(chosen.pop(step.node), step.matrices)
+            b, n, m = (position[2], *position[:2]) if step.batch_last else position
+            rows = batch_first(small.array, step.batch_last)
+            columns = batch_first(large.array, step.batch_last)
             k = np.zeros(count, np.int64)
-            for start in range(0, count, size := max(CHUNK // columns.shape[1], 1)):
-                part = slice(start, start + size)
+            at_a_time = max(CHUNK // columns.shape[1], 1)
+            for start in range(0, count, at_a_time):
+                part = slice(start, start + at_a_time)
                 logs = arithmetic.logs(rows[b[part], n[part]])
                 logs = logs + arithmetic.logs(columns[b[part], :, m[part]])
-                k[part] = (logs + rng.gumbel(size=logs.shape) if rng else logs).argmax(1)
-            chosen[small.node] = small.entry(b, n, k, last)
-            chosen[large.node] = large.entry(b, k, m, last)
+                if rng is not None:  # The maximum under Gumbel noise is a sample.
+                    logs += rng.gumbel(size=logs.shape)
+                k[part] = logs.argmax(1)
+            chosen[step.small.node] = step.small.entry(b, n, k, step.batch_last)
+            chosen[step.large.node] = step.large.entry(b, k, m, step.batch_last)
         return np.array([chosen[leaf] for leaf in range(len(self.sizes))])
+
+
+def _step(tree: ContractionTree, node: int, axes: dict[int, Axes], sizes: dict[int, int]) -> Step:
+    """The product at a node. Its children leave `axes`, and it joins `axes` and `sizes`."""
+    deadline.check()
+    small, large = tree.children[node]
+    if sizes[small] > sizes[large]:
+        small, large = large, small
+    small_axes = axes.pop(small)
+    large_axes = axes.pop(large)
+
+    # Shared variables keep their order in the large table, so that it is moved the least.
+    batch: Axes = ()
+    summed: Axes = ()
+    columns: Axes = ()
+    for variable in large_axes:
+        if variable not in small_axes:
+            columns += (variable,)
+        elif variable in tree.scopes[node]:
+            batch += (variable,)
+        else:
+            summed += (variable,)
+    rows = tuple([variable for variable in small_axes if variable not in large_axes])
+
+    b, k, m = tree.size(batch), tree.size(summed), tree.size(columns)
+    n = sizes[small] // (b * k)
+    batch_last = b > max(_SHORT_BATCH, m) and (k == 1 or n * k * m < _TINY_MATRIX)
+    if batch_last:
+        first = _operand(tree, small, small_axes, rows + summed + batch, (n, k, b))
+        second = _operand(tree, large, large_axes, summed + columns + batch, (k, m, b))
+        axes[node] = rows + columns + batch
+        matrices = (n, m, b)
+    else:
+        first = _operand(tree, small, small_axes, batch + rows + summed, (b, n, k))
+        second = _operand(tree, large, large_axes, batch + summed + columns, (b, k, m))
+        axes[node] = batch + rows + columns
+        matrices = (b, n, m)
+    sizes[node] = b * n * m
+    return Step(node, first, second, matrices, batch_last, sizes[node] * (k + WRITE_COST))
+
+
+def _operand(
+    tree: ContractionTree, node: int, axes: Axes, wanted: Axes, matrices: tuple[int, int, int]
+) -> Operand:
+    if axes == wanted:
+        return Operand(node, (), None, matrices)
+    shape = tuple([tree.counts[variable] for variable in axes])
+    return Operand(node, shape, tuple(map(axes.index, wanted)), matrices)

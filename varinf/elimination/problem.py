@@ -7,13 +7,12 @@ import numpy as np
 
 from varinf._base.arrays import Array, is_jax, is_traced
 from varinf._base.progress import Progress, no_progress
-from varinf.elimination.engine import Engine, Limits
+from varinf.elimination.engine import REMEMBERED_PLANS, Engine, Limits
 from varinf.elimination.network import Network, possible_states
 from varinf.graphs.orders import moralize
 from varinf.graphs.trees import OrderChoice, choose_order
 from varinf.models.model import Model
 
-_REMEMBERED = 4
 _engines: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
 
 
@@ -33,14 +32,16 @@ class Problem:
         traced = any(map(is_traced, model.tables))
         kept = structure.allowed if traced else possible_states(structure, model.host_flat())
         network = Network(structure, kept)
-        leaves, counts = network.leaves, network.counts
+        leaves = network.leaves
+        counts = network.counts
         choice = order if isinstance(order, str) else structure.variables.indices(order)
         key = (leaves.members.tobytes(), leaves.arities.tobytes(), counts.tobytes(), choice)
-        if (engine := _engines.pop(key, None)) is None:
+        engine = _engines.pop(key, None)
+        if engine is None:
             graph = moralize(leaves, network.free.tolist())
             engine = Engine(leaves, counts, choose_order(graph, counts, structure.variables, order))
         _engines[key] = engine
-        if len(_engines) > _REMEMBERED:
+        if len(_engines) > REMEMBERED_PLANS:
             _engines.popitem(last=False)
         return cls(network, engine, order, limits)
 

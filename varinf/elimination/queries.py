@@ -36,6 +36,9 @@ MAX_SECONDS = 600.0
 _BYTES_PER_BELIEF_ENTRY = 160
 # Samples are drawn in lots of a fixed size, so that free memory does not change them.
 _SAMPLING_BYTES = 2**28
+# Under a given limit a lot takes at most this share, and the tables have the rest.
+_SAMPLING_SHARE = 1 / 8
+# Four index arrays for each leaf and variable of a sample.
 _BYTES_PER_CHOICE = 32
 
 
@@ -68,9 +71,13 @@ def exact(
     max_seconds: float = MAX_SECONDS,
     progress: bool = False,
 ) -> "Exact":
-    """Calibrate a model: one pass up a contraction tree for ln Z, and one down for the beliefs.
+    """Exact inference: one pass up a tree of products for ln Z, and one down for the beliefs.
 
-    Works under `jit`, `vmap`, `grad` and `hessian` with respect to the model's tables.
+    Sums are pushed inside the product, so the cost is exponential only in the order's width:
+
+        Z = Σ_x Π_a φ_a(x_a)        P(x_a) = φ_a(x_a) × ∂ ln Z / ∂φ_a(x_a)
+
+    It works under `jit`, `vmap`, `grad` and `hessian`, in log tables, potentials and likelihoods.
 
     Args:
         model: the model, with its evidence.
@@ -80,12 +87,19 @@ def exact(
         max_seconds: refuse a job that is estimated to take longer.
         progress: show a bar on standard error if the job is long.
 
+    Returns:
+        An `Exact`, with `log_z` and `marginals`. It also gives joints, samples and the mode.
+
     Raises:
         TooLargeError: before allocating, with the width and the memory needed.
 
-    >>> from varinf.examples import asia
-    >>> exact(asia().observe({"xray": "yes"})).marginals["lung"].round(4)
-    array([0.4887, 0.5113])
+    Example:
+        >>> from varinf.examples import asia
+        >>> exact(asia().observe({"xray": "yes"})).marginals["lung"].round(4)
+        array([0.4887, 0.5113])
+
+    Source:
+        Koller and Friedman, chapter 10.
     """
     problem = Problem.of(model, order, Limits(memory, max_seconds))
     return _calibrated(model, problem, problem.network.tables(model.flat()), progress)
@@ -99,8 +113,9 @@ def _calibrated(model: Model, problem: Problem, logs: Array, shown: bool = False
 
 @dataclass(frozen=True, eq=False)
 class Exact:
-    """A calibrated model. `log_z` is ln Z given the evidence: in a Bayesian network, ln
-    P(evidence).
+    """A calibrated model, and the questions that it answers.
+
+    `log_z` is ln Z given the evidence. In a Bayesian network, that is ln P(evidence).
 
     If the evidence is impossible, `log_z` is -inf and any probability raises `ImpossibleError`;
     under a JAX transformation, where nothing can be raised, the probabilities are all zero.
@@ -147,7 +162,8 @@ class Exact:
 
     @cached_property
     def _tree_beliefs(self) -> tuple[Tables, Tables]:
-        cliques, sepsets = self.tree.scopes(structure := self.model.structure)
+        structure = self.model.structure
+        cliques, sepsets = self.tree.scopes(structure)
         both = self._beliefs_over(cliques + sepsets, self._tree_order)
         return (
             Tables(structure, cliques, both.starts[: len(cliques)], both.flat),
@@ -176,20 +192,20 @@ class Exact:
 
     def observe(self, evidence: Evidence) -> "Exact":
         """The result given further evidence, hard or soft, by the same plan."""
-        model, problem = self.model.observe(evidence), self._problem
+        problem = self._problem
+        model = self.model.observe(evidence)
         hard, soft = self.model.resolve(evidence)
-        if (self.model.structure.observed[list(hard)] >= 0).any():  # Not further, but other.
+        if (self.model.structure.observed[list(hard)] >= 0).any():
+            # A variable is observed anew, and the plan has lost its other states.
             limits = problem.limits
             return exact(model, problem.order, memory=limits.memory, max_seconds=limits.seconds)
-        logs = self._logs + problem.network.state_tables(
-            np.where(model.structure.allowed, 0.0, -np.inf).astype(self._logs.dtype)
-        )
+        allowed = np.where(model.structure.allowed, 0.0, -np.inf).astype(self._logs.dtype)
+        logs = self._logs + problem.network.state_tables(allowed)
         if soft:
-            variables, xp = model.structure.variables, namespace(*soft.values())
+            variables = model.structure.variables
             states = ranges(variables.offsets[list(soft)], variables.cardinalities[list(soft)])
-            weights = scatter_add(
-                states, xp.concatenate(list(soft.values())), variables.offsets[-1]
-            )
+            likelihoods = namespace(*soft.values()).concatenate(list(soft.values()))
+            weights = scatter_add(states, likelihoods, variables.offsets[-1])
             logs = logs + problem.network.state_tables(weights)
         return _calibrated(model, problem, logs)
 
@@ -200,7 +216,8 @@ class Exact:
 
     def most_probable(self) -> Assignment:
         """The most probable assignment of all variables; one of them, if several tie."""
-        entries, variables = self._choose(1, None), self.model.structure.variables
+        variables = self.model.structure.variables
+        entries = self._choose(1, None)
         states = self._problem.network.states(entries)[:, 0].tolist()
         return Assignment(
             {variables.names[v]: variables.states(v)[state] for v, state in enumerate(states)},
@@ -211,13 +228,13 @@ class Exact:
         """Independent exact samples: state indices `[count, variable]`."""
         if count < 0 or (isinstance(seed, int) and seed < 0):
             raise InputError("the number of samples and the seed cannot be negative")
-        network, rng = self._problem.network, np.random.default_rng(seed)
+        network = self._problem.network
+        rng = np.random.default_rng(seed)
         require(8 * count * len(network.counts), f"holding {count} samples")
         samples = np.empty((count, len(network.counts)), np.int64)
-        scratch = _BYTES_PER_CHOICE * (len(network.leaves) + len(network.counts))
-        step = (
-            int(min(_SAMPLING_BYTES, (self._problem.limits.memory or math.inf) / 8) // scratch) + 1
-        )
+        sample_bytes = _BYTES_PER_CHOICE * (len(network.leaves) + len(network.counts))
+        limit = self._problem.limits.memory or math.inf
+        step = int(min(_SAMPLING_BYTES, _SAMPLING_SHARE * limit) // sample_bytes) + 1
         for start in range(0, count, step):
             part = samples[start : start + step]
             part[:] = network.states(self._choose(len(part), rng)).T
@@ -255,7 +272,8 @@ class Exact:
     ) -> tuple["Exact", Tables]:
         """Calibrate with a table of ones on each scope, whose belief is that scope's marginal."""
         self._require_possible()
-        structure, limits = model.structure, self._problem.limits
+        structure = model.structure
+        limits = self._problem.limits
         free = scopes.within(structure.free)
         entries = np.exp2(free.log2_sizes(structure.cardinalities)).sum()
         require(_BYTES_PER_BELIEF_ENTRY * entries, "holding these beliefs", limits.memory)
@@ -285,8 +303,9 @@ def _expectation(beliefs: Array, logs: Array) -> Array:
     return xp.sum(beliefs * xp.where(beliefs == 0, 0, logs), axis=-1)
 
 
-register_pytree(
-    Exact,
-    lambda e: ((e.model, e.log_z, e._marginals, e._logs, e._beliefs), e._problem),
-    lambda problem, leaves: Exact(*(*leaves, problem)),
-)
+def _flatten(result: Exact) -> tuple[tuple[Model, Array, Array, Array, Array], Problem]:
+    children = (result.model, result.log_z, result._marginals, result._logs, result._beliefs)
+    return children, result._problem
+
+
+register_pytree(Exact, _flatten, lambda problem, children: Exact(*(*children, problem)))

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,35 +14,60 @@ from varinf.elimination.factors import Factors
 from varinf.graphs.scopes import Scopes
 from varinf.models.model import Model
 
+# The caller has a turn after this many revisions: often enough to keep to its time.
 _REVISIONS_PER_YIELD = 2000
+# `finish` gives up after this many turns.
 _MAX_YIELDS = 10_000
+# The search starts afresh after this many dead ends, and allows this many times more each time.
+_FIRST_PATIENCE = 50.0
+_PATIENCE_GROWTH = 1.3
 
 
-def _bits(mask: np.ndarray) -> int:
+class _Constraint(NamedTuple):
+    """A table with a zero, as bit sets over its entries.
+
+    `members` pairs each of its variables with the entries that take each of its states.
+    """
+
+    nonzero: int
+    members: list[tuple[int, list[int]]]
+
+
+class _Choice(NamedTuple):
+    """A branch: how long the trail was, the variable, and the states that have yet to be tried."""
+
+    trail_length: int
+    variable: int
+    untried: int
+
+
+def _bits(mask: Bools) -> int:
     return int.from_bytes(np.packbits(mask.ravel(), bitorder="little").tobytes(), "little")
 
 
 class SupportSearch:
     """Backtracking that maintains arc consistency, and branches where it has failed most.
 
-    Domains and the nonzero entries of a table are bit sets.
+    A variable's domain is a bit set of its states. The trail lists each variable that was narrowed,
+    with the domain that it had, so that a branch can be undone. That need is why this does not
+    call `live_entries`, which only ever removes.
     """
 
     def __init__(self, factors: Factors) -> None:
         self.counts: list[int] = factors.counts.tolist()
-        self.tables: list[tuple[int, list[tuple[int, list[int]]]]] = []
+        self.constraints: list[_Constraint] = []
         self.watching: list[list[int]] = [[] for _ in self.counts]
         self.failures = [1.0] * len(self.counts)
         for index in np.flatnonzero(run_sum(factors.logs == -np.inf, factors.sizes)).tolist():
             deadline.check()
-            live, scope = factors.table(index) > -np.inf, factors.scopes[index]
+            nonzero = factors.table(index) > -np.inf
             members = []
-            for variable, states in zip(scope, np.indices(live.shape), strict=True):
-                members.append(
-                    (variable, [_bits(states == s) for s in range(self.counts[variable])])
-                )
-                self.watching[variable].append(len(self.tables))
-            self.tables.append((_bits(live), members))
+            scope = factors.scopes[index]
+            for variable, taken in zip(scope, np.indices(nonzero.shape), strict=True):
+                entries = [_bits(taken == state) for state in range(self.counts[variable])]
+                members.append((variable, entries))
+                self.watching[variable].append(len(self.constraints))
+            self.constraints.append(_Constraint(_bits(nonzero), members))
         self._revisions = 0
 
     def find(self, preference: Floats) -> Generator[None, None, Ints | None]:
@@ -52,64 +78,71 @@ class SupportSearch:
         counts = np.array(self.counts, np.int64)
         starts = offsets(counts)
         states = ranges(0, counts)[np.lexsort((-preference, np.repeat(starts[:-1], counts)))]
-        if not self.tables:
+        if not self.constraints:
             return states[starts[:-1]]
         ranked = [part.tolist() for part in np.split(states, starts[1:-1])]
-        patience = 50.0
+        patience = _FIRST_PATIENCE
         while True:
             domains = [2**count - 1 for count in self.counts]
-            if not self._propagate(domains, set(range(len(self.tables))), []):
+            if not self._propagate(domains, set(range(len(self.constraints))), []):
                 return None
-            found = yield from self._descend(domains, ranked, patience)
-            if found is not None:
-                chosen = (
-                    next(s for s in r if d >> s & 1) for r, d in zip(ranked, domains, strict=True)
-                )
-                return np.fromiter(chosen, np.int64) if found else None
-            patience *= 1.3
+            solved = yield from self._descend(domains, ranked, patience)
+            if solved is None:
+                patience *= _PATIENCE_GROWTH
+            elif solved:
+                return np.fromiter(map(_preferred, ranked, domains), np.int64)
+            else:
+                return None
 
     def _descend(
         self, domains: list[int], ranked: list[list[int]], patience: float
     ) -> Generator[None, None, bool | None]:
-        """Whether the domains could be narrowed to a solution; None after too many failures."""
+        """Whether the domains could be narrowed to a solution; None after too many dead ends."""
 
         def urgency(variable: int) -> tuple[float, int]:
             return domains[variable].bit_count() / self.failures[variable], variable
 
-        agenda = sorted(urgency(v) for v, tables in enumerate(self.watching) if tables)
+        agenda = sorted(urgency(v) for v, watched in enumerate(self.watching) if watched)
         trail: list[tuple[int, int]] = []
-        choices: list[tuple[int, int, int]] = []
+        choices: list[_Choice] = []
         while agenda:
-            variable = heapq.heappop(agenda)[1]
+            _, variable = heapq.heappop(agenda)
             if domains[variable].bit_count() == 1:
                 continue
-            kept = 1 << next(s for s in ranked[variable] if domains[variable] >> s & 1)
-            choices.append((mark := len(trail), variable, domains[variable] ^ kept))
+            trying = 1 << _preferred(ranked[variable], domains[variable])
+            trail_length = len(trail)
+            choices.append(_Choice(trail_length, variable, domains[variable] ^ trying))
             while True:
                 if self._revisions > _REVISIONS_PER_YIELD:
                     self._revisions = 0
                     yield
                 trail.append((variable, domains[variable]))
-                domains[variable] = kept
+                domains[variable] = trying
                 if self._propagate(domains, set(self.watching[variable]), trail):
                     break
-                if not choices or (patience := patience - 1) < 0:
-                    return None if choices else False
-                mark, variable, kept = choices.pop()
-                while len(trail) > mark:
-                    undone, domains[undone] = trail.pop()
+                if not choices:
+                    return False
+                patience -= 1
+                if patience < 0:
+                    return None
+                trail_length, variable, trying = choices.pop()
+                while len(trail) > trail_length:
+                    undone, domain = trail.pop()
+                    domains[undone] = domain
                     heapq.heappush(agenda, urgency(undone))
-            for changed, _ in trail[mark:]:
+            for changed, _ in trail[trail_length:]:
                 heapq.heappush(agenda, urgency(changed))
         return True
 
     def _propagate(
         self, domains: list[int], pending: set[int], trail: list[tuple[int, int]]
     ) -> bool:
+        """Revise the pending constraints, and any that they disturb. False at a dead end."""
         while pending:
             deadline.check()
             self._revisions += 1
-            live, members = self.tables[index := pending.pop()]
+            index = pending.pop()
+            live, members = self.constraints[index]
             for variable, entries in members:
                 live &= sum([e for s, e in enumerate(entries) if domains[variable] >> s & 1])
             if not live:
@@ -126,11 +159,20 @@ class SupportSearch:
         return True
 
 
+def _preferred(ranked: list[int], domain: int) -> int:
+    """The first of the ranked states that is in the domain."""
+    return next(state for state in ranked if domain >> state & 1)
+
+
 def feasible_box(model: Model, guarded: Bools) -> Bools:
-    """States for each variable, such that no `guarded` factor has a zero among their combinations,
-    and that hold an assignment of positive weight. None at all if there is no such assignment."""
-    structure, values = model.structure, model.host_flat()
-    counts, starts = structure.variables.cardinalities, structure.variables.offsets
+    """A set of states for each variable, within which no `guarded` factor has a zero.
+
+    The box is grown around an assignment of positive weight. It is empty if there is none.
+    """
+    structure = model.structure
+    values = model.host_flat()
+    counts = structure.variables.cardinalities
+    starts = structure.variables.offsets
     whole = Factors(structure.scopes, counts, values)
     risky = np.flatnonzero(guarded & (run_sum(values == -np.inf, whole.sizes) > 0)).tolist()
     if not risky:
@@ -143,7 +185,8 @@ def feasible_box(model: Model, guarded: Bools) -> Bools:
         for axis, variable in enumerate(scope):
             rows = np.moveaxis(whole.table(index), axis, 0).reshape(counts[variable], -1)
             preference[starts[variable] : starts[variable + 1]] += logsumexp(rows, 1)
-    box, assignment = np.zeros(starts[-1], bool), finish(SupportSearch(evidence).find(preference))
+    assignment = finish(SupportSearch(evidence).find(preference))
+    box = np.zeros(starts[-1], bool)
     if assignment is None:
         return box
     box[starts[:-1] + assignment] = True
@@ -157,9 +200,8 @@ def feasible_box(model: Model, guarded: Bools) -> Bools:
         safe = structure.allowed[starts[variable] : starts[variable + 1]].copy()
         for index in watching[variable]:
             scope = whole.scopes[index]
-            part = np.moveaxis(
-                whole.table(index)[np.ix_(*(states[v] for v in scope))], scope.index(variable), 0
-            )
+            in_box = whole.table(index)[np.ix_(*(states[member] for member in scope))]
+            part = np.moveaxis(in_box, scope.index(variable), 0)
             safe &= (part > -np.inf).reshape(len(safe), -1).all(1)
         states[variable][:] = safe
     return box

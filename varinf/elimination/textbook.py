@@ -25,6 +25,7 @@ from varinf.models.results import Tables
 
 METHODS = ("sum-product", "belief-update")
 _BYTES_PER_ENTRY = 48  # A potential, a belief, messages, and the temporaries of a log-sum.
+_MAX_LOG2 = 200  # Any clique this large is refused; the cap keeps its size from overflowing.
 
 
 class EliminationStep(NamedTuple):
@@ -53,7 +54,8 @@ def variable_elimination(
     >>> ["".join(sorted(step.clique)) for step in run.steps]
     ['CD', 'DGI', 'GIS', 'GHJ', 'GJLS', 'JLS', 'JL']
     """
-    structure, variables = model.structure, model.structure.variables
+    structure = model.structure
+    variables = structure.variables
     asked = variables.indices(query)
     kept = [variable for variable in asked if structure.free[variable]]
     graph = moralize([*structure.free_scopes, kept], np.flatnonzero(structure.free).tolist())
@@ -63,22 +65,23 @@ def variable_elimination(
     ranked = [variable for variable in found if variable not in kept] + kept
     _require(model, Scopes.of([vertex, *later] for vertex, later, _ in eliminate(graph, ranked)))
 
-    names, summed = variables.spell(ranked), len(ranked) - len(kept)
+    names = variables.spell(ranked)
+    summed = len(ranked) - len(kept)
     rank = {name: position for position, name in enumerate(names[:summed])}
     buckets: list[list[Factor]] = [[] for _ in range(summed + 1)]
 
-    def file(factor: Factor) -> None:
-        buckets[min((rank.get(name, summed) for name in factor.scope), default=summed)].append(
-            factor
-        )
+    def put_in_bucket(factor: Factor) -> None:
+        """In that of its first variable to go; the last bucket takes what is over the query."""
+        first = min((rank.get(name, summed) for name in factor.scope), default=summed)
+        buckets[first].append(factor)
 
     for factor in [*_reduced(model), *(_ones(model, [name]) for name in names)]:
-        file(factor)
+        put_in_bucket(factor)
     steps = []
     for name, bucket in zip(names[:summed], buckets, strict=False):
         clique = product(bucket)
         steps.append(EliminationStep(name, clique.scope, clique.sum_out(name)))
-        file(steps[-1].message)
+        put_in_bucket(steps[-1].message)
     result = product(buckets[-1]).marginal(names[summed:])
     if result.log_total == -np.inf:
         raise ImpossibleError
@@ -135,9 +138,11 @@ class Calibration:
 
     def log_probability(self, assignment: Mapping[Any, Name]) -> float:
         """ln P(x) = ln Π β_i / Π μ_ij − ln Z: the tree as a distribution."""
-        if (log_z := self.log_z) == -np.inf:
+        log_z = self.log_z
+        if log_z == -np.inf:
             raise ImpossibleError
-        structure, given = self.model.structure, self.model.resolve(assignment)[0]
+        structure = self.model.structure
+        given, _ = self.model.resolve(assignment)
         for variable in set(np.flatnonzero(structure.free).tolist()) - given.keys():
             raise InputError(
                 f"the assignment gives no state to {structure.variables.names[variable]}"
@@ -147,9 +152,8 @@ class Calibration:
         ):
             return -np.inf
         states = dict(zip(structure.variables.spell(given), given.values(), strict=True))
-        above, below = (
-            product(f.reduce(states) for f in part) for part in (self.beliefs, self.sepsets)
-        )
+        above = product(belief.reduce(states) for belief in self.beliefs)
+        below = product(sepset.reduce(states) for sepset in self.sepsets)
         return self.constant + (above / below).log_total - log_z
 
 
@@ -181,19 +185,23 @@ def calibrate(
         upward = upward_schedule(tree, root)
         schedule = upward + [(j, i) for i, j in reversed(upward)]
     potentials, constant = _potentials(model, tree)
-    beliefs, sepsets = list(potentials), [_ones(model, sepset) for sepset in tree.sepsets]
+    beliefs = list(potentials)
+    sepsets = [_ones(model, sepset) for sepset in tree.sepsets]
     edge_of: defaultdict[int, dict[int, int]] = defaultdict(dict)
     for edge, (i, j) in enumerate(tree.edges):
         edge_of[i][j] = edge_of[j][i] = edge
     unheard = [set(edge_of[clique]) for clique in range(len(beliefs))]
     messages: dict[tuple[int, int], Factor] = {}
     for i, j in schedule:
-        if (edge := edge_of[i].get(j, -1)) < 0:
+        if j not in edge_of[i]:
             raise InputError(f"the tree has no edge between cliques {i} and {j}")
-        scope, ready = sepsets[edge].scope, unheard[i] <= {j}
+        edge = edge_of[i][j]
+        scope = sepsets[edge].scope
+        ready = unheard[i] <= {j}
         if method == "belief-update":
             marginal = beliefs[i].marginal(scope)
-            messages[i, j], sepsets[edge] = marginal / sepsets[edge], marginal
+            messages[i, j] = marginal / sepsets[edge]
+            sepsets[edge] = marginal
             beliefs[j] *= messages[i, j]
         elif not ready:
             raise InputError(
@@ -220,12 +228,13 @@ def upward_schedule(tree: ClusterGraph, root: int = 0) -> list[tuple[int, int]]:
 
 
 def _potentials(model: Model, tree: ClusterGraph) -> tuple[list[Factor], float]:
-    cliques, _ = tree.scopes(structure := model.structure)
+    """Each clique's product of factors, and the log of the product of the constant factors."""
+    structure = model.structure
+    cliques, _ = tree.scopes(structure)
     _require(model, cliques)
-    assigned = [[_ones(model, clique)] for clique in (*tree.clusters, ())]
-    for home, factor in zip(
-        assign_factors(structure, cliques)[structure.positions], _reduced(model), strict=True
-    ):
+    homes = assign_factors(structure, cliques)[structure.positions]
+    assigned = [[_ones(model, clique)] for clique in (*tree.clusters, ())]  # Home -1 is the last.
+    for home, factor in zip(homes, _reduced(model), strict=True):
         assigned[home].append(factor)
     *potentials, constant = (product(group).marginal(group[0].scope) for group in assigned)
     return potentials, constant.log_total
@@ -249,7 +258,9 @@ def _ones(model: Model, names: Iterable[Name]) -> Factor:
 
 
 def _require(model: Model, cliques: Scopes) -> None:
-    entries = np.exp2(np.minimum(cliques.log2_sizes(model.structure.cardinalities), 200)).sum()
+    entries = np.exp2(
+        np.minimum(cliques.log2_sizes(model.structure.cardinalities), _MAX_LOG2)
+    ).sum()
     require(_BYTES_PER_ENTRY * entries, "holding whole cliques")
 
 

@@ -1,9 +1,8 @@
 """Cluster graphs: clusters of variables, joined by edges that carry sepsets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,36 +17,51 @@ class Components:
     """Disjoint sets of anything hashable, merged edge by edge."""
 
     def __init__(self) -> None:
-        self._parents: dict[Any, Any] = {}
+        self._parents: dict[Hashable, Hashable] = {}
 
-    def find(self, item: Any) -> Any:
+    def find(self, item: Hashable) -> Hashable:
         """The representative of an item's set."""
-        while (parent := self._parents.get(item, item)) != item:
-            self._parents[item] = self._parents.get(parent, parent)
-            item = self._parents[item]
+        parent = self._parents.get(item, item)
+        while parent != item:
+            grandparent = self._parents.get(parent, parent)
+            self._parents[item] = grandparent  # Halves the path for the next search.
+            item = grandparent
+            parent = self._parents.get(item, item)
         return item
 
-    def join(self, first: Any, second: Any) -> bool:
+    def join(self, first: Hashable, second: Hashable) -> bool:
         """Merge two items' sets. False if they were one already."""
         first, second = self.find(first), self.find(second)
         self._parents[first] = second
-        return bool(first != second)
+        return first != second
 
 
 @dataclass(frozen=True, init=False)
 class ClusterGraph:
-    """A cluster graph with the running intersection property, over variable names.
+    """Clusters of variables, joined by edges along which they agree on a sepset.
+
+    It must have the running intersection property: for each variable, the clusters and edges that
+    hold it form one tree. Beliefs on it are calibrated when, on every edge,
+
+        Σ_{C_i − S_ij} β_i = Σ_{C_j − S_ij} β_j,    where S_ij ⊆ C_i ∩ C_j.
 
     Args:
-        clusters: the variables of each cluster.
+        clusters: the names of each cluster's variables.
         edges: pairs of indices into `clusters`.
         sepsets: the variables on each edge; by default, all that its two clusters share.
 
-    Raises:
-        InputError: if the clusters and sepsets that hold some variable do not form a tree.
+    Returns:
+        The graph, for `FactoredEnergy` or, if it has no loop, for `elimination.calibrate`.
 
-    >>> ClusterGraph(["AB", "BC", "CA"], [(0, 1), (1, 2), (2, 0)]).sepsets
-    (('B',), ('C',), ('A',))
+    Raises:
+        InputError: if running intersection fails, naming the variable.
+
+    Example:
+        >>> ClusterGraph(["AB", "BC", "CA"], [(0, 1), (1, 2), (2, 0)]).sepsets
+        (('B',), ('C',), ('A',))
+
+    Source:
+        Koller and Friedman, chapters 10 and 11.
     """
 
     clusters: tuple[tuple[Name, ...], ...]
@@ -107,20 +121,23 @@ class ClusterGraph:
         return max(map(len, self.clusters), default=1) - 1
 
     def parents(self, roots: Iterable[int] = ()) -> dict[int, int | None]:
-        """Each cluster's parent in a forest, parents first. A tree's root is its first in `roots`,
-        or else its first cluster."""
+        """Each cluster's parent in a forest, parents first.
+
+        A tree's root is the first of its clusters in `roots`, or else its first cluster.
+        """
         neighbours: list[list[int]] = [[] for _ in self.clusters]
         for i, j in self.edges:
             neighbours[i].append(j)
             neighbours[j].append(i)
         parents: dict[int, int | None] = {}
         for root in (*roots, *range(len(neighbours))):
-            queue = [] if root in parents else [root]
-            parents.setdefault(root, None)
+            if root in parents:
+                continue
+            parents[root] = None
+            queue = [root]
             for cluster in queue:
-                queue += (
-                    children := [other for other in neighbours[cluster] if other not in parents]
-                )
+                children = [other for other in neighbours[cluster] if other not in parents]
+                queue += children
                 parents.update(dict.fromkeys(children, cluster))
         return parents
 
@@ -143,11 +160,13 @@ def assign_factors(structure: Structure, clusters: Scopes) -> Ints:
     for variable in np.flatnonzero(structure.free).tolist():
         if variable not in holders:
             raise InputError(f"variable {structure.variables.names[variable]} is in no cluster")
-    sizes, homes = clusters.log2_sizes(structure.cardinalities).tolist(), []
+    sizes = clusters.log2_sizes(structure.cardinalities).tolist()
+    homes = []
     for scope in structure.free_scopes:
         found = None
         for variable in sorted(scope, key=lambda variable: len(holders[variable])):
-            if not (found := holders[variable] if found is None else found & holders[variable]):
+            found = holders[variable] if found is None else found & holders[variable]
+            if not found:
                 names = ", ".join(map(str, structure.variables.spell(scope)))
                 raise InputError(
                     f"family preservation fails for the factor over ({names}): no cluster holds "

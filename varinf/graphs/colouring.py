@@ -10,17 +10,19 @@ from varinf._base.arrays import Ints
 
 
 def colour(claims: Iterable[Iterable[Hashable]]) -> Ints:
-    """A colour for each item, so that two items that claim the same thing differ. Greedy, in
-    order."""
-    taken: defaultdict[Hashable, int] = defaultdict(int)
+    """A colour for each item, such that two items that claim the same thing differ.
+
+    Each item in turn takes the lowest colour that it can.
+    """
+    taken: defaultdict[Hashable, int] = defaultdict(int)  # Each thing's colours, as a bit set.
     colours = []
     for claim in map(tuple, claims):
         deadline.check()
         used = 0
         for thing in claim:
             used |= taken[thing]
-        lowest = ~used & (used + 1)
+        lowest_unused = ~used & (used + 1)
         for thing in claim:
-            taken[thing] |= lowest
-        colours.append(lowest.bit_length() - 1)
+            taken[thing] |= lowest_unused
+        colours.append(lowest_unused.bit_length() - 1)
     return np.array(colours, np.int64)

@@ -17,7 +17,8 @@ def cutset(
     aside: list[int] = []
 
     def evict(vertex: int, graph: Graph) -> int | None:
-        if not graph[vertex] or cap.admits(clique := graph[vertex] | {vertex}, counts):
+        clique = graph[vertex] | {vertex}
+        if len(clique) == 1 or cap.admits(clique, counts):
             return None
         aside.append(max(clique, key=lambda other: len(graph[other]) / costs[other]))
         return aside[-1]

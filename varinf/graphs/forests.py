@@ -1,25 +1,33 @@
 """How often each factor appears in a random spanning forest of the factor graph."""
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph, diags_array
+from scipy.sparse import coo_array, csgraph, csr_array, diags_array
 
 from varinf._base import deadline
 from varinf._base.arrays import Floats, Ints
 from varinf.graphs.clusters import Components
 from varinf.graphs.scopes import Scopes
 
-_MAX_BAND_WORK = 6e10
+# Inverting a Laplacian of n vertices and band w takes about n w² operations and n w entries.
+_MAX_BAND_WORK = 1.5e10
+_MAX_BAND_ENTRIES = 1e8
+# Narrower blocks would spend their time in Python.
+_LEAST_BAND = 32
+# An average of fewer greedy forests is too coarse.
 _LEAST_FORESTS = 12
 
 
 def heaviest_forest(scopes: Scopes, scores: Floats) -> Floats:
     """1 for each scope taken, best score first, unless it would close a loop; 0 for the rest."""
-    linked, taken, members = Components(), np.zeros(len(scopes)), list(scopes)
+    linked = Components()
+    taken = np.zeros(len(scopes))
+    members = list(scopes)
     for index in np.argsort(-scores, kind="stable").tolist():
         deadline.check()
         roots = {linked.find(variable) for variable in members[index]}
         if len(roots) == len(members[index]):
-            taken[index], first = 1, roots.pop()
+            taken[index] = 1
+            first = roots.pop()
             for root in roots:
                 linked.join(root, first)
     return taken
@@ -36,39 +44,64 @@ def appearance_probabilities(scopes: Scopes) -> Floats:
         resistances = _effective_resistances(scopes.members.reshape(-1, 2))
         if resistances is not None:
             return resistances
-    used, forests = np.zeros(len(scopes)), 0
+    used = np.zeros(len(scopes))
+    forests = 0
     while forests < _LEAST_FORESTS or not used.all():
-        used, forests = used + heaviest_forest(scopes, -used), forests + 1
+        used += heaviest_forest(scopes, -used)
+        forests += 1
     return used / forests
 
 
 def _effective_resistances(edges: Ints) -> Floats | None:
-    """From the band of the inverse Laplacian, block by block; None if the band is too wide."""
+    """R_ij = G_ii + G_jj − 2 G_ij, with G the inverse Laplacian; None if its band is too wide."""
     n = edges.max() + 1
-    joined = coo_array((np.ones(len(edges)), edges.T), shape=(n, n)).tocsr()
-    order = csgraph.reverse_cuthill_mckee(joined := joined + joined.T, symmetric_mode=True)
+    adjacency = coo_array((np.ones(len(edges)), edges.T), shape=(n, n)).tocsr()
+    adjacency = adjacency + adjacency.T
+    order = csgraph.reverse_cuthill_mckee(adjacency, symmetric_mode=True)
     low, high = np.sort(np.argsort(order)[edges], axis=1).T
-    if n * float(band := max((high - low).max(), 32)) ** 2 > _MAX_BAND_WORK / 4 or n * band > 1e8:
+    band = max((high - low).max(), _LEAST_BAND)
+    if n * float(band) ** 2 > _MAX_BAND_WORK or n * band > _MAX_BAND_ENTRIES:
         return None
-    joined, degrees = joined[order][:, order], joined.sum(1)[order]
-    grounded = np.unique(csgraph.connected_components(joined)[1], return_index=True)[1]
+
+    adjacency = adjacency[order][:, order]
+    degrees = adjacency.sum(1)
+    # Grounding one vertex of each component makes the Laplacian invertible, and changes no R.
+    _, components = csgraph.connected_components(adjacency)
+    _, grounded = np.unique(components, return_index=True)
     degrees[grounded] += 1
-    laplacian = (diags_array(degrees) - joined).tocsr()
+    laplacian = (diags_array(degrees) - adjacency).tocsr()
+    diagonal, between = _inverse_entries(laplacian, band, low, high)
+    return np.minimum(diagonal[low] + diagonal[high] - 2 * between, 1)
+
+
+def _inverse_entries(matrix: csr_array, band: int, low: Ints, high: Ints) -> tuple[Floats, Floats]:
+    """The diagonal of a banded symmetric matrix's inverse, and its entries (low, high) in the band.
+
+    In blocks as wide as the band, the matrix is tridiagonal. The forward pass inverts each block's
+    Schur complement. The backward pass gives each block's rows of the inverse from the next one's.
+    """
+    n = matrix.shape[0]
     blocks = [slice(start, start + band) for start in range(0, n, band)]
-    inverses, carried = [], 0.0
+    inverses = []
+    carried = 0.0
     for own, after in zip(blocks, [*blocks[1:], slice(0, 0)], strict=True):
         deadline.check()
-        inverses.append(np.linalg.inv(laplacian[own, own].toarray() - carried))
-        carried = laplacian[after, own] @ (laplacian[after, own] @ inverses[-1]).T
-    diagonal, between, later = np.zeros(n), np.zeros(len(edges)), np.zeros((0, 0))
-    by_block = np.argsort(low, kind="stable")
+        inverses.append(np.linalg.inv(matrix[own, own].toarray() - carried))
+        carried = matrix[after, own] @ (matrix[after, own] @ inverses[-1]).T
+
+    diagonal = np.zeros(n)
+    between = np.zeros(len(low))
+    next_block = np.zeros((0, 0))
+    by_row = np.argsort(low, kind="stable")
     for own in reversed(blocks):
         deadline.check()
-        inverse, after = inverses.pop(), slice(own.stop, own.stop + len(later))
-        reach = (laplacian[after, own] @ inverse).T
-        rows = np.hstack([inverse + reach @ later @ reach.T, -reach @ later])
-        later = rows[:, : len(inverse)]
-        diagonal[own] = later.diagonal()
-        here = by_block[slice(*np.searchsorted(low, [own.start, own.stop], sorter=by_block))]
+        inverse = inverses.pop()
+        after = slice(own.stop, own.stop + len(next_block))
+        coupling = (matrix[after, own] @ inverse).T
+        rows = np.hstack([inverse + coupling @ next_block @ coupling.T, -coupling @ next_block])
+        next_block = rows[:, : len(inverse)]
+        diagonal[own] = next_block.diagonal()
+        first, last = np.searchsorted(low, [own.start, own.stop], sorter=by_row)
+        here = by_row[first:last]
         between[here] = rows[low[here] - own.start, high[here] - own.start]
-    return np.minimum(diagonal[low] + diagonal[high] - 2 * between, 1)
+    return diagonal, between

@@ -22,6 +22,7 @@ _LEAST_STEPS = 3_000_000
 
 
 def _bounded(steps: Iterator[Region | None], regions: int) -> Iterator[Region]:
+    """The regions that a search finds, if it ends in time. A step that finds none is None."""
     yield from filter(None, islice(steps, _LEAST_STEPS + _STEPS_PER_REGION * regions))
     for _ in steps:
         raise TooLargeError("the graph is too dense for these regions: give shorter loops or fewer")
@@ -52,6 +53,7 @@ class _Index:
             self.holders[variable].append(region)
 
     def above(self, region: Region) -> list[Region]:
+        """The regions that contain this one."""
         fewest = min((self.holders[variable] for variable in region), key=len)
         return [other for other in fewest if region <= other]
 
@@ -63,30 +65,43 @@ def _largest_first(regions: Iterable[Region]) -> list[Region]:
 def kikuchi_regions(
     structure: Structure, regions: Iterable[Iterable[int]]
 ) -> tuple[RegionGraph, Floats]:
-    """Clusters: the maximal sets among `regions` and the factors' scopes. Sepsets: all their
-    intersections. With them, the sepsets' Möbius numbers c_s = 1 − Σ_{r ⊃ s} c_r."""
+    """The region graph of the cluster variation method, and its sepsets' counting numbers.
+
+    The clusters are the maximal sets among `regions` and the factors' scopes. The sepsets are all
+    their intersections, with the Möbius numbers c_s = 1 − Σ_{r ⊃ s} c_r.
+    """
     free = frozenset(np.flatnonzero(structure.free).tolist())
-    wanted = {free.intersection(r) for r in (*regions, *structure.free_scopes, *zip(free))}
+    singles = ([variable] for variable in free)
+    wanted = {free.intersection(r) for r in (*regions, *structure.free_scopes, *singles)}
     outer = _Index()
     for region in _largest_first(wanted - {frozenset()}):
         if not outer.above(region):
             outer.add(region)
 
-    queue, seen = list(outer.regions), set(outer.regions)
+    inner = _Index()
+    counting_numbers: list[int] = []
+    links: list[tuple[int, int]] = []
+    for region in _largest_first(_intersections(outer)):
+        parents = outer.above(region)
+        larger = sum(counting_numbers[inner.regions[other]] for other in inner.above(region))
+        counting_numbers.append(1 - len(parents) - larger)
+        links += [(outer.regions[parent], len(inner.regions)) for parent in parents]
+        inner.add(region)
+    clusters = Scopes.of(map(sorted, outer.regions))
+    sepsets = Scopes.of(map(sorted, inner.regions))
+    pairs = np.array(sorted(links), np.int64).reshape(-1, 2)
+    graph = RegionGraph(clusters, sepsets, pairs, assign_factors(structure, clusters))
+    return graph, np.array(counting_numbers, float)
+
+
+def _intersections(outer: _Index) -> list[Region]:
+    """Every non-empty intersection of two or more of these regions."""
+    queue = list(outer.regions)
+    seen = set(queue)
+    # The queue grows as it is read, so intersections are intersected again.
     overlaps = (region & other for region in queue for v in region for other in outer.holders[v])
     for overlap in _bounded(overlaps, len(queue)):
         if overlap not in seen:
             seen.add(overlap)
             queue.append(overlap)
-
-    inner, counts, links = _Index(), list[int](), list[tuple[int, int]]()
-    for region in _largest_first(queue[len(outer.regions) :]):
-        parents = outer.above(region)
-        counts.append(1 - len(parents) - sum(counts[inner.regions[r]] for r in inner.above(region)))
-        links += [(outer.regions[parent], len(inner.regions)) for parent in parents]
-        inner.add(region)
-    clusters, sepsets = (Scopes.of(map(sorted, part.regions)) for part in (outer, inner))
-    pairs = np.array(sorted(links), np.int64).reshape(-1, 2)
-    return RegionGraph(clusters, sepsets, pairs, assign_factors(structure, clusters)), np.array(
-        counts, float
-    )
+    return queue[len(outer.regions) :]

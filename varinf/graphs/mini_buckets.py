@@ -9,6 +9,9 @@ from typing import NamedTuple
 from varinf._base import deadline
 from varinf.graphs.clusters import Components
 
+# A table is compared with this many groups at most, so that a hub's bucket takes linear time.
+_MAX_COMPARED = 32
+
 
 class Cap(NamedTuple):
     """The most variables, and the most entries, that a table may have."""
@@ -44,7 +47,8 @@ class Partition:
     """
 
     def __init__(self, counts: Sequence[int], cap: Cap) -> None:
-        self.counts, self.cap = counts, cap
+        self.counts = counts
+        self.cap = cap
 
     def __call__(self, variable: int, tables: dict[int, frozenset[int]]) -> list[list[int]]:
         if self.cap.admits(frozenset().union(*tables.values()), self.counts):
@@ -53,7 +57,7 @@ class Partition:
         scopes: list[frozenset[int]] = []
         for table in sorted(tables, key=lambda table: -self.priority(tables[table])):
             scope = tables[table]
-            recent = range(max(len(scopes) - 32, 0), len(scopes))  # Keeps a hub's bucket linear.
+            recent = range(max(len(scopes) - _MAX_COMPARED, 0), len(scopes))
             fitting = [
                 i
                 for i in recent
@@ -74,15 +78,15 @@ class Partition:
         return len(scope)
 
     def fit(self, scope: frozenset[int], group: frozenset[int]) -> float:
-        """A table joins the highest of the groups that have room."""
+        """A table joins the highest of the groups that it fits in."""
         return -len(scope - group)
 
 
 class StrongestTogether(Partition):
-    """Keeps together the tables that tie the bucket's variable most strongly to others.
+    """Keeps together the tables that couple the bucket's variable most strongly to others.
 
-    `strengths` gives each factor's as a correlation. Summing x out ties y to z by the product of
-    their ties to x, if they are in one group; a split loses the products across it.
+    `strengths` gives each factor's coupling as a correlation. Summing x out couples y to z by the
+    product of their couplings to x, if they are in one group. A split loses the products across it.
     """
 
     def __init__(
@@ -93,28 +97,29 @@ class StrongestTogether(Partition):
         strengths: Iterable[float],
     ) -> None:
         super().__init__(counts, cap)
-        self._ties: defaultdict[int, defaultdict[int, float]] = defaultdict(
+        self._couplings: defaultdict[int, defaultdict[int, float]] = defaultdict(
             lambda: defaultdict(float)
         )
         for scope, strength in zip(factors, strengths, strict=True):
             deadline.check()
             for y, z in permutations(scope, 2):
-                self._ties[y][z] += strength
+                self._couplings[y][z] += strength
 
     def __call__(self, variable: int, tables: dict[int, frozenset[int]]) -> list[list[int]]:
-        self._pull = pull = self._ties.pop(variable, defaultdict(float))
+        self._to_bucket = self._couplings.pop(variable, defaultdict(float))
         groups = super().__call__(variable, tables)
         for group in groups:
             rest = frozenset().union(*map(tables.__getitem__, group)) - {variable}
             for y, z in permutations(rest, 2):
-                self._ties[y][z] = min(self._ties[y][z] + pull[y] * pull[z], 1)
+                induced = self._to_bucket[y] * self._to_bucket[z]
+                self._couplings[y][z] = min(self._couplings[y][z] + induced, 1)
         return groups
 
     def priority(self, scope: frozenset[int]) -> float:
-        return sum(map(self._pull.__getitem__, scope)) / len(scope)
+        return sum(map(self._to_bucket.__getitem__, scope)) / len(scope)
 
     def fit(self, scope: frozenset[int], group: frozenset[int]) -> float:
-        return math.inf if scope <= group else sum(map(self._pull.__getitem__, group - scope))
+        return math.inf if scope <= group else sum(map(self._to_bucket.__getitem__, group - scope))
 
 
 def mini_buckets(
@@ -133,9 +138,12 @@ def mini_buckets(
 
     for scope in factors:
         add(scope)
-    count, scopes, ties = len(goes_to), list[tuple[int, ...]](), []
+    factor_count = len(goes_to)
+    scopes: list[tuple[int, ...]] = []
+    ties = []
     for variable in order:
-        tables, first = buckets.pop(variable, {}), len(scopes)
+        tables = buckets.pop(variable, {})
+        first = len(scopes)
         for group in partition(variable, tables):
             for table in group:
                 goes_to[table] = len(scopes)
@@ -143,13 +151,20 @@ def mini_buckets(
             scopes.append(tuple(sorted(joined, key=rank.__getitem__)))
             add(scopes[-1][1:])
         if len(scopes) > first + 1:
-            ties += _ties(scopes, range(first, len(scopes)))
-    return MiniBuckets(scopes, goes_to[count:], goes_to[:count], ties)
+            ties += _spanning_tree(scopes, range(first, len(scopes)))
+    return MiniBuckets(
+        scopes, parents=goes_to[factor_count:], homes=goes_to[:factor_count], ties=ties
+    )
 
 
-def _ties(scopes: list[tuple[int, ...]], own: range) -> list[tuple[int, int, tuple[int, ...]]]:
+def _spanning_tree(
+    scopes: list[tuple[int, ...]], own: range
+) -> list[tuple[int, int, tuple[int, ...]]]:
     """The spanning tree over one variable's mini-buckets that shares the most variables."""
-    pairs = combinations(own, 2) if len(own) <= 32 else ((own[0], other) for other in own[1:])
-    shared = [(i, j, tuple(v for v in scopes[i] if v in scopes[j])) for i, j in pairs]
+    pairs: Iterable[tuple[int, int]] = combinations(own, 2)
+    if len(own) > _MAX_COMPARED:
+        pairs = ((own[0], other) for other in own[1:])
+    edges = [(i, j, tuple(v for v in scopes[i] if v in scopes[j])) for i, j in pairs]
+    edges.sort(key=lambda edge: -len(edge[2]))
     linked = Components()
-    return [tie for tie in sorted(shared, key=lambda tie: -len(tie[2])) if linked.join(*tie[:2])]
+    return [(i, j, shared) for i, j, shared in edges if linked.join(i, j)]

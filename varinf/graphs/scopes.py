@@ -92,7 +92,8 @@ class Scopes:
 
     def sizes(self, cardinalities: Ints) -> Ints:
         """The number of entries in each table."""
-        sizes, filled = np.ones(len(self), np.int64), self.arities > 0
+        sizes = np.ones(len(self), np.int64)
+        filled = self.arities > 0
         if filled.any():
             starts = self.offsets[:-1][filled]
             sizes[filled] = np.multiply.reduceat(cardinalities[self.members], starts)
@@ -124,7 +125,9 @@ class Scopes:
             rows = self.members.reshape(len(self), -1)
             if (rows[1:] == rows[:-1]).all():
                 return np.zeros(len(self), np.int64)
-        keys, base = self.arities.copy(), self.members.max(initial=0) + 1
+        # A key is the scope as digits. Keys are renumbered before they could overflow.
+        keys = self.arities.copy()
+        base = self.members.max(initial=0) + 1
         for position in range(self.arities.max(initial=0)):
             if keys.max() > 2**62 // base:
                 keys = np.unique(keys, return_inverse=True)[1]
@@ -137,7 +140,8 @@ class Scopes:
     def smallest_holders(self, cardinalities: Ints) -> Ints:
         """For each variable, the first smallest scope that holds it, or -1."""
         owners = self.owners
-        keys = np.full(len(cardinalities), unset := np.iinfo(np.int64).max)
+        unset = np.iinfo(np.int64).max
+        keys = np.full(len(cardinalities), unset)  # A key orders by size, and then by index.
         np.minimum.at(keys, self.members, self.sizes(cardinalities)[owners] * len(self) + owners)
         return np.where(keys == unset, -1, keys % max(len(self), 1))
 
@@ -200,15 +204,20 @@ def kept_entries(scopes: Scopes, cardinalities: Ints, kept: Bools) -> Ints:
 def _walk(
     scopes: Scopes, counts: Ints, strides: Ints, starts: Ints, states: Ints | None = None
 ) -> Ints:
-    """start + Σ stride × state for every joint state of each scope, one axis at a time."""
-    index, sizes = starts, np.ones(len(scopes), np.int64)
+    """start + Σ stride × state for every joint state of each scope, one axis at a time.
+
+    Scopes are aligned at their last axis. `states`, if given, lists the states that each variable
+    runs through, in place of 0, 1, ...
+    """
+    index = starts
+    sizes = np.ones(len(scopes), np.int64)
     first_state = offsets(counts)
     for back in range(scopes.arities.max(initial=0), 0, -1):
         present = scopes.arities >= back
         member = np.where(present, scopes.offsets[1:] - back, 0)
         variable = scopes.members[member]
         count = np.where(present, counts[variable], 1)
-        stride = np.repeat(strides[member] * present, sizes)
+        stride = np.repeat(np.where(present, strides[member], 0), sizes)
         if states is None and (count == count[0]).all():
             index = (index[:, None] + stride[:, None] * np.arange(count[0])).ravel()
         else:

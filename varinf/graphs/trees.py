@@ -41,14 +41,35 @@ def triangulate(model: Structured, order: OrderChoice = "search") -> dict[Name, 
 def clique_tree(model: Structured, order: OrderChoice = "search") -> ClusterGraph:
     """The minimal clique tree of an elimination; a forest if the model is disconnected.
 
-    Each clique is joined to that of its first-eliminated remaining variable, and a clique that lies
-    within a neighbour is absorbed by it.
+    Eliminating a variable makes a clique of it and its remaining neighbours. That clique is joined
+    to the clique of the first of them to go, and a clique that lies within a neighbour is absorbed.
+    Once calibrated, the tree is the distribution:
+
+        P(x) = Π_i β_i(c_i) / Π_ij μ_ij(s_ij)
+
+    Args:
+        model: the model, with its evidence.
+        order: `"search"`, `"min-fill"`, `"weighted-min-fill"`, `"min-degree"`, or a list of names.
+
+    Returns:
+        A `ClusterGraph` with no loop, over the unobserved variables.
+
+    Example:
+        >>> import varinf as vi
+        >>> tree = clique_tree(vi.examples.misconception(), list("ABCD"))
+        >>> tree.clusters, tree.sepsets
+        ((('A', 'B', 'D'), ('B', 'C', 'D')), (('B', 'D'),))
+
+    Source:
+        Koller and Friedman, chapter 10, with theorem 10.4 for the equation.
     """
     cliques: list[list[int]] = []
     edges: list[tuple[int, int]] = []
+    # For each vertex, the cliques that send it a message, with the number of variables in that.
     waiting: defaultdict[int | None, list[tuple[int, int]]] = defaultdict(list)
     for vertex, later, parent in _elimination(model.structure, order):
         children = waiting.pop(vertex, [])
+        # A child whose message holds this whole clique absorbs it.
         own = next((child for child, shared in children if shared > len(later)), len(cliques))
         if own == len(cliques):
             cliques.append(sorted([vertex, *later]))
@@ -81,7 +102,8 @@ def choose_order(
     if isinstance(order, str):
         return find_order(graph, cardinalities.tolist(), order)
     given = [variable for variable in variables.indices(order) if variable in graph]
-    if missing := graph.keys() - given:
+    missing = graph.keys() - given
+    if missing:
         raise InputError(f"the order leaves out variable {variables.names[min(missing)]}")
     return measure(graph, cardinalities.tolist(), given)
 

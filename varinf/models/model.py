@@ -26,22 +26,34 @@ from varinf.models.factor import Factor
 
 States: TypeAlias = Mapping[Any, int | Iterable[Name]]
 
+# Tables with more axes than this drop their variables of one state, to stay within NumPy's limit.
 _MAX_RANK = 32
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Model:
-    """Discrete variables and log-potential tables. A zero is -inf, and stays exact.
+    """Discrete variables, and a product of factors over them.
 
-    A model is a pytree. Its leaves, `tables`, are the log tables stacked by shape.
+    Each factor φ_a is held as its log table θ_a. A zero is -inf, and stays exact.
+
+        P(x) = (1/Z) Π_a φ_a(x_a) = (1/Z) exp Σ_a θ_a(x_a)
 
     Args:
         variables: each variable's name, with its states' labels or their number.
         factors: pairs of a scope (variable names) and a log table with one axis for each.
+            `Model.from_potentials` takes the tables themselves in place of their logs.
 
-    >>> coin = Model({"coin": ["heads", "tails"]}, [(["coin"], np.log([0.3, 0.7]))])
-    >>> coin.observe({"coin": "tails"}).evidence
-    {'coin': 'tails'}
+    Returns:
+        A pytree whose leaves, `tables`, are the log tables stacked by shape. While potentials or
+        likelihoods are being traced, one more leaf carries `zero_potentials`.
+
+    Example:
+        >>> coin = Model({"coin": ["heads", "tails"]}, [(["coin"], np.log([0.3, 0.7]))])
+        >>> coin.observe({"coin": "tails"}).evidence
+        {'coin': 'tails'}
+
+    Source:
+        Koller and Friedman, chapter 4: a Gibbs distribution.
     """
 
     structure: Structure
@@ -79,7 +91,8 @@ class Model:
             edges: pairs of variables `[m, 2]`; a concrete array even under `jit`.
             pairwise: log tables `[m, k, k]`, whose rows are the states of an edge's first variable.
         """
-        unary, pairwise = _logs(unary, "unary"), _logs(pairwise, "pairwise")
+        unary = _logs(unary, "unary")
+        pairwise = _logs(pairwise, "pairwise")
         if is_traced(edges):
             raise InputError("edges are structure and cannot be traced: pass a NumPy array")
         edges = np.asarray(edges) if len(edges) else np.zeros((0, 2), int)
@@ -103,10 +116,11 @@ class Model:
     def from_flat(cls, variables: Variables, scopes: Scopes, log_values: Array) -> "Model":
         """From checked scopes and their row-major log tables end to end, as readers have them."""
         counts = variables.cardinalities
-        if scopes.arities.max(initial=0) > _MAX_RANK:  # More axes than an array may have.
+        if scopes.arities.max(initial=0) > _MAX_RANK:
             scopes = scopes.within(counts > 1)
         kinds = Scopes(counts[scopes.members], scopes.arities).kinds()
-        order, starts = np.argsort(kinds, kind="stable"), offsets(scopes.sizes(counts))
+        order = np.argsort(kinds, kind="stable")
+        starts = offsets(scopes.sizes(counts))
         tables = []
         for group in np.split(order, offsets(np.bincount(kinds))[1:])[:-1]:
             shape = counts[list(scopes[group[0]])]
@@ -212,7 +226,8 @@ class Model:
     @property
     def evidence(self) -> dict[Name, Name]:
         """The hard evidence, by name."""
-        variables, observed = self.structure.variables, self.structure.observed
+        variables = self.structure.variables
+        observed = self.structure.observed
         return {
             variables.names[v]: variables.states(v)[observed[v]]
             for v in np.flatnonzero(observed >= 0).tolist()
@@ -274,7 +289,8 @@ def _unobserved(variables: Variables, scopes: Scopes, positions: np.ndarray) -> 
 
 
 def _from_factors(variables: Variables, factors: Iterable[tuple[Sequence[Name], Array]]) -> Model:
-    scopes, tables = [], []
+    scopes = []
+    tables = []
     for names, table in factors:
         names = [names] if isinstance(names, str) else list(names)
         scopes.append(variables.indices(names))

@@ -74,19 +74,22 @@ class Tables(Sequence[Array]):
     def __len__(self) -> int:
         return len(self.regions)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int | slice) -> Array:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        scope, start, structure = list(self.regions[index]), self.starts[index], self.structure
-        shape, batch = structure.cardinalities[scope], self.flat.shape[:-1]
+        structure = self.structure
+        scope = list(self.regions[index])
+        start = self.starts[index]
+        shape = structure.cardinalities[scope]
+        batch = self.flat.shape[:-1]
         table = self.flat[..., start : start + shape.prod()].reshape((*batch, *shape))
+        # An observed variable's other states are put back as zeros, before and after its own.
         before = np.maximum(structure.observed[scope], 0)
         after = structure.variables.cardinalities[scope] - shape - before
         if not (before + after).any():
             return table
-        return namespace(table).pad(
-            table, [(0, 0)] * len(batch) + [*zip(before, after, strict=True)]
-        )
+        padding = [(0, 0)] * len(batch) + list(zip(before, after, strict=True))
+        return namespace(table).pad(table, padding)
 
     def __repr__(self) -> str:
         return f"Tables({len(self)} beliefs)"
