@@ -28,8 +28,8 @@ def test_plain_numbers_are_used_until_one_table_is_out_of_range(coupling, needs_
     """Along this chain the bounds pass the range many times, and centring must renew them."""
     logs = Mock(wraps=arithmetic.Logs)
     monkeypatch.setattr(engine, "Logs", logs)
-    chain = vi.examples.ising(600, vi.examples.grid_edges(1, 600), coupling)
-    expected = np.log(2) + 599 * np.logaddexp(coupling, -coupling)
+    chain = vi.examples.ising(1200, vi.examples.grid_edges(1, 1200), coupling)
+    expected = np.log(2) + 1199 * np.logaddexp(coupling, -coupling)
     assert vi.exact(chain).log_z == pytest.approx(expected)
     assert logs.called == needs_logs
 
