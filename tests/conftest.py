@@ -4,6 +4,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from varinf._base.programs import forget_programs
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile(
     "varinf",
@@ -66,3 +68,4 @@ def few_programs():
     """Each compiled program holds memory maps, of which Linux allows a process about 65,000."""
     yield
     jax.clear_caches()
+    forget_programs()

@@ -21,8 +21,7 @@ TWISTED = vi.ClusterGraph(
     [(random_model(3, n=5, factors=9, observed=0), None), (WIDE, None), (WIDE, TWISTED)],
 )
 def test_the_operator_against_einsum(x64, monkeypatch, dense_entries, model, graph):
-    for module in (layout, segments):
-        monkeypatch.setattr(module, "DENSE_ENTRIES", dense_entries)
+    monkeypatch.setattr(segments, "DENSE_ENTRIES", dense_entries)
     structure = model.structure
     regions = factor_regions(structure) if graph is None else cluster_regions(structure, graph)
     compiled = layout.Layout.of(structure, regions)
@@ -32,10 +31,10 @@ def test_the_operator_against_einsum(x64, monkeypatch, dense_entries, model, gra
 
     @jax.jit
     def everything(operator):
-        logs = operator.send(LOG, np.log(clusters), np.log(links))
+        logs = operator.send(LOG, operator.dense_groups(np.log(clusters)), np.log(links))
         sent = [
             operator.marginalize(clusters),
-            operator.send(PLAIN, clusters, links),
+            operator.send(PLAIN, operator.dense_groups(clusters), links),
             jax.numpy.exp(logs),
         ]
         return (

@@ -44,7 +44,7 @@ def test_the_default_arrives_where_messages_oscillate_and_counts_all_its_work():
     assert vi.solve(bethe, vi.FixedPoint()).status == "oscillating"
     run = vi.solve(bethe)
     assert run.converged and vi.residual(bethe, run.beliefs, run.multipliers) < 1e-9
-    assert run.solver == "fixed-point + double-loop + newton"
+    assert run.solver == "fixed-point + double-loop + sparse-newton"
     assert (run.trace.steps[-1], run.trace.work[-1]) == (run.steps, run.work)
     assert vi.solve(bethe, tol=0, max_steps=900).steps == 900
 

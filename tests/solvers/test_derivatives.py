@@ -78,9 +78,7 @@ def test_the_default_under_jit_and_vmap():
 def test_the_memory_of_a_gradient_does_not_grow_with_the_steps():
     def scratch(steps):
         def marginal(x):
-            return vi.solve(vi.Bethe(model(x)), vi.FixedPoint(), tol=0, max_steps=steps).marginals[
-                0
-            ][0]
+            return vi.solve(vi.Bethe(model(x)), vi.FixedPoint(), max_steps=steps).marginals[0][0]
 
         return (
             jax.jit(jax.grad(marginal))

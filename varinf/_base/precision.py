@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
 from varinf._base.arrays import is_traced
+from varinf._base.programs import Program
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,11 +45,15 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
     """`precise` and `jit`, for a function whose first argument is a functional. One program is far
     quicker to compile than each operation by itself."""
-    program = precise(jax.jit(function, inline=True))
+    program: Callable[..., T] = precise(Program(function))
+    parameters = signature(function)
 
     @wraps(function)
-    def wrapped(functional: Any, *args: Any, **kwargs: Any) -> Any:
-        return program(functional.bare(), *args, **kwargs)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args = parameters.bind(*args, **kwargs).args
+        functional, *rest = args
+        return program(functional.bare(), *rest)
 
     return wrapped  # type: ignore[return-value]
 

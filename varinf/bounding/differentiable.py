@@ -69,7 +69,7 @@ class MiniBucketBound:
         logs = self._network.tables(model.flat())
         if namespace(parameters, logs) is np:
             return self._evaluate(parameters, logs)[0]
-        return precise(self._bound)(parameters, logs)
+        return model.undefined_at_zeros(precise(self._bound)(parameters, logs))
 
     def tighten(self, solver: Gradient | None = None, *, steps: int = 200) -> Tightened:
         """Descend from `start` with a gradient solver's optimiser. Every step's value is valid."""

@@ -3,54 +3,50 @@
 Above, `certificate` gives the argument for TRW. Below, `attractive` gives it for Bethe.
 """
 
+from typing import cast
+
 import jax.numpy as jnp
 import numpy as np
 
-from varinf._base.arrays import Array, Floats
+from varinf._base.arrays import Array, Floats, is_traced
 from varinf._base.errors import InputError
 from varinf._base.precision import compiled
 from varinf.bounding.bound import Bound, margin
 from varinf.elimination.factors import Factors
-from varinf.functionals import Beliefs, Functional, Multipliers, value
-from varinf.functionals.stationarity import Update, incoming_of, link_counts
-from varinf.models.results import Kind
-from varinf.operator.domains import LOG, MAX, SUM, finite_or_zero
+from varinf.functionals import (
+    Beliefs,
+    Functional,
+    Multipliers,
+    RegionFunctional,
+    messages_from_multipliers,
+    value,
+)
+from varinf.functionals.certificates import certify
 
 # Sums and differences of probabilities that are multiples of this are exact in float64.
 _GRID = 2.0**-50
+# Far more roundings than any term of the certificate goes through.
+_ROUNDINGS = 1000
 
 
 def certificate(functional: Functional, multipliers: Multipliers) -> Array:
     """An upper bound on ln Z from any multipliers of `TreeReweighted`, converged or not.
 
-    With the beliefs b that they imply, θ ≤ C + Σ_i ln b_i + Σ_a ρ_a ln(b_a / Π_{i∈a} b_i). Summing
-    each forest from its leaves, Jensen's inequality gives
-
-        ln Z ≤ C + Σ_a ρ_a max_{i∈a} max_{x_i} ln(marg_i(b_a) / b_i),
-
-    which at a fixed point is the TRW value. Rounding is allowed for.
+    `functionals.certificates` gives the argument. At a fixed point the bound is the TRW value.
+    Rounding is allowed for.
     """
-    if functional.kind != Kind.UPPER:
+    valid = functional.premises.forest_average
+    if not (is_traced(valid) or valid):
         raise InputError("a certificate needs TreeReweighted with weights known to be valid")
     return _certificate(functional, multipliers)
 
 
 @compiled
 def _certificate(functional: Functional, multipliers: Multipliers) -> Array:
-    operator, update, counts = functional.operator, Update.of(functional), functional.counts
-    clusters, sepsets, links = operator.clusters, operator.sepsets, operator.links
-    incoming = incoming_of(functional, multipliers)
-    outgoing = update.outgoing(incoming)
-    beliefs = finite_or_zero(sepsets.normalize(LOG, update.sepsets(outgoing)))
-    prices = -link_counts(functional) * finite_or_zero(incoming)
-    own = sepsets.expand(counts.sepsets) * beliefs
-    spare = sepsets.reduce(MAX, operator.collect(SUM, functional.tables.sepsets, prices) - own)
-    # A cluster's normaliser would enter C and leave its marginals, so it is never taken.
-    ratios = links.reduce(MAX, incoming + outgoing - operator.select(beliefs))
-    worst = MAX.segments(ratios, operator.link_clusters, clusters.count)
-    size = sum(jnp.abs(x).sum() for x in (worst, spare, prices, own)) + links.count
-    bound = functional.constant + jnp.sum(counts.clusters * worst) + spare.sum()
-    return bound + 1000 * jnp.finfo(bound.dtype).eps * size
+    messages = messages_from_multipliers(functional, multipliers)
+    found = certify(cast(RegionFunctional, functional), messages)
+    upper = found.upper + _ROUNDINGS * jnp.finfo(messages.dtype).eps * found.magnitude
+    return jnp.where(functional.premises.forest_average, upper, jnp.inf)
 
 
 def trw_bound(factors: Factors, functional: Functional, multipliers: Multipliers) -> Bound:

@@ -79,8 +79,10 @@ class WeightedMiniBuckets:
         message_scopes = Scopes.of(scope[1:] for scope in buckets.scopes)
         parents = np.array(buckets.parents, np.int64)
         homes = np.array(buckets.homes, np.int64)
-        shift_scopes = Scopes.of(shared for _, _, shared in buckets.ties)
-        self.shift_pairs = np.array([pair for *pair, _ in buckets.ties], np.int64).reshape(-1, 2)
+        shift_scopes = Scopes.of(shared for _, _, shared in buckets.sibling_edges)
+        self.shift_pairs = np.array([pair for *pair, _ in buckets.sibling_edges], np.int64).reshape(
+            -1, 2
+        )
         self.shift_sizes = shift_scopes.sizes(factors.counts)
         raised, lowered = self.shift_pairs.T
 

@@ -45,7 +45,7 @@ def reparameterization(
     convergence. At a fixed point the log ratio is the functional's ln Z. Both figures are NaN
     if an assignment meets a belief that has underflowed.
     """
-    if functional.terms and functional.conditionals is None:
+    if functional.holds_joints and not functional.has_messages:
         raise InputError("a functional with terms of its own has no such invariant")
     factors = region_factors(functional)
     search = SupportSearch(factors)

@@ -96,7 +96,7 @@ def _first_move(bethe: Functional) -> Floats:
     return (run_max(logs, sizes) - lowest)[np.argsort(order)]
 
 
-def _strengths(bethe: Functional) -> csr_array:
+def _strengths(bethe: Bethe) -> csr_array:
     """N(a, i, j) = tanh(¼ of the largest log cross ratio), between the links (a, i) and (a, j)."""
     layout = bethe.layout
     logs = np.asarray(bethe.tables.clusters, float)

@@ -1,6 +1,5 @@
 """What a fixed point says beyond its beliefs: the loop series, and linear response."""
 
-from dataclasses import replace
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -12,9 +11,9 @@ from varinf._base.arrays import Array, Bools, Floats, finite_or_zero, log
 from varinf._base.errors import InputError, TooLargeError
 from varinf._base.precision import in_float64, precise
 from varinf.diagnostics.polishing import require_fixed_point
-from varinf.diagnostics.regions import flat, require_possible, split
+from varinf.diagnostics.regions import flat_tables, is_propagation, require_possible, split
 from varinf.elimination import exact
-from varinf.functionals import Beliefs, Functional, Point, value
+from varinf.functionals import Beliefs, Bethe, Functional, Point, RegionFunctional, value
 from varinf.graphs.regions import RegionGraph
 from varinf.graphs.variables import Name
 from varinf.models.model import Model
@@ -58,7 +57,7 @@ def loop_series(functional: Functional, at: Solution) -> LoopSeries:
     """
     layout = functional.layout
     binary = (layout.structure.cardinalities <= 2).all()
-    if functional.name != "Bethe" or functional.weighted or functional.terms or not binary:
+    if not (isinstance(functional, Bethe) and is_propagation(functional) and binary):
         raise InputError("the loop series needs the Bethe functional of a binary model")
     require_possible(functional)
     loops = _generalised_loops(layout.graph)
@@ -163,7 +162,7 @@ def _bethe_log_z(functional: Functional, log_beliefs: Floats) -> float:
 def _exact_log_z(functional: Functional) -> float:
     """ln Z of the model that the functional's tables make."""
     graph = functional.layout.graph
-    clusters, sepsets = _log_tables(functional, flat(functional.tables))
+    clusters, sepsets = _log_tables(functional, flat_tables(functional))
     factors = list(zip([*graph.clusters, *graph.sepsets], clusters + sepsets, strict=True))
     counts = functional.layout.structure.variables.cardinalities
     states = {int(variable): int(counts[variable]) for variable in graph.sepsets.members}
@@ -201,11 +200,11 @@ def _response(functional: Functional, point: Point, fields: Array) -> Array:
 
     def marginals(field: Array) -> Array:
         moved = functional.plus(energy, field)
-        if functional.conditionals is None:  # The field is linear in the beliefs: just more tables.
+        if isinstance(functional, RegionFunctional):  # Then the field is just more tables.
             tables = jax.tree.map(
                 jnp.add, functional.tables, jax.grad(energy)(point.beliefs, field)
             )
-            moved = replace(functional, tables=tables)
+            moved = functional.with_tables(tables)
         return functional.marginals(differentiable(moved.bare(), point, field[0])[0].beliefs).flat
 
     return jax.lax.map(lambda field: jax.jvp(marginals, (0 * field,), (field,))[1], fields)

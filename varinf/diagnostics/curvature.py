@@ -12,7 +12,7 @@ from varinf._base.errors import InputError
 from varinf._base.precision import in_float64
 from varinf.diagnostics.hessian import Problem, largest_eigenvalues
 from varinf.diagnostics.polishing import polish
-from varinf.diagnostics.regions import flat, require_possible, split
+from varinf.diagnostics.regions import flat, flat_tables, require_possible, split
 from varinf.diagnostics.spectra import Eigenvalues
 from varinf.diagnostics.tangents import Constraints
 from varinf.functionals import Beliefs, Functional, Point, value
@@ -81,7 +81,7 @@ def curvature(
 
     probabilities = np.exp(logs)
     moving = constraints.live
-    if functional.terms:
+    if not functional.has_messages:
         moving = moving & (probabilities > _LEAST_DIFFERENTIABLE)
     scale = np.where(moving, np.exp(logs / 2), 0)
     matrix, owners = constraints.matrix(logs)
@@ -93,7 +93,7 @@ def curvature(
             cluster_entries=int(split(functional, moving).clusters.sum()),
             # In the Fisher metric the Hessian of c H(b) is −c, and the energy is linear.
             hessian=partial(_bend, on_device, moving)
-            if functional.terms
+            if not functional.has_messages
             else -flat(functional.counts)[constraints.regions[moving]],
             slack=max(gap, _LEAST_SLACK),
         )
@@ -121,10 +121,10 @@ def _log_beliefs(
     if isinstance(at, Solution | Point):
         polished = polish(functional, at, _LEAST_SLACK)
     # With loops, a maximum and a saddle can differ only in the beliefs that have underflowed.
-    elif not functional.terms and (functional.layout.graph.is_forest or not underflows):
+    elif functional.has_messages and (functional.layout.graph.is_forest or not underflows):
         known = logs > _LEAST_LOG_BELIEF
         counts = flat(functional.counts)[constraints.regions]
-        slopes = flat(functional.tables) - counts * np.where(known, logs, 0)
+        slopes = flat_tables(functional) - counts * np.where(known, logs, 0)
         point = Point(beliefs, constraints.multipliers(slopes, known))
         polished = polish(functional, point, _LEAST_SLACK)
     if polished is not None and polished.interior:
@@ -138,7 +138,7 @@ def _gap(functional: Functional, constraints: Constraints, logs: Floats) -> floa
         return np.inf
     # Holding a cluster's entry fixed is harmless only if its sepsets' entries are far larger.
     least = log(_LEAST_DIFFERENTIABLE / _LEAST_SLACK)
-    if functional.terms and constraints.least_sepset(logs) < least:
+    if not functional.has_messages and constraints.least_sepset(logs) < least:
         return np.inf
     return constraints.gap(logs)
 

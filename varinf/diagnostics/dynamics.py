@@ -8,7 +8,7 @@ from varinf._base.arrays import Array, Floats
 from varinf._base.errors import InputError
 from varinf._base.precision import compiled, in_float64
 from varinf.diagnostics.polishing import jacobian, require_fixed_point
-from varinf.diagnostics.regions import require_possible
+from varinf.diagnostics.regions import is_propagation, require_possible
 from varinf.diagnostics.spectra import on_cycles, radius_of
 from varinf.diagnostics.tangents import Constraints
 from varinf.functionals import Functional, Point
@@ -49,7 +49,7 @@ def spectral_radius(functional: Functional, at: Solution | Point, *, damping: fl
     fixed = require_fixed_point(functional, at)
     if not fixed.interior:
         return np.nan
-    propagation = functional.closed and not functional.weighted
+    propagation = is_propagation(functional)
     if propagation and functional.layout.graph.is_forest:
         return float(damping)  # On a forest the Jacobian is nilpotent.
     if propagation and _has_small_blocks(functional):

@@ -15,7 +15,6 @@ from varinf._base.errors import InputError
 from varinf._base.precision import in_float64
 from varinf.diagnostics.regions import flat
 from varinf.functionals import Beliefs, Functional, Point, linearized
-from varinf.functionals.functional import joints
 from varinf.functionals.stationarity import Update, completed, incoming_of
 from varinf.operator.domains import LOG
 from varinf.solvers import Solution
@@ -88,11 +87,11 @@ def polish(
         allowed = max(allowed, _DISTANCE_PER_RESIDUAL * float(at.residual))
 
     with in_float64((functional.bare(), Point(at.beliefs, at.multipliers))) as (bare, given):
-        probabilities = flat(joints(functional, given.beliefs))
+        probabilities = flat(functional.joints(given.beliefs))
 
         def if_near(state: Floats, interior: bool) -> Polished | None:
             point, log_beliefs = jax.device_get(_decode(bare, state))
-            moves = flat(joints(functional, point.beliefs)) - probabilities
+            moves = flat(functional.joints(point.beliefs)) - probabilities
             if not _largest(moves) <= allowed:
                 return None
             return Polished(point, state, flat(log_beliefs), interior)
@@ -171,8 +170,8 @@ def _decode(functional: Functional, state: Array) -> tuple[Point, Beliefs]:
     update = Update.of(linearized(functional, point.beliefs))
     incoming = incoming_of(functional, point.multipliers)
     operator = functional.operator
-    multipliers = completed(functional, *point)
-    return Point(point.beliefs, multipliers), Beliefs(
+    point, _ = completed(functional, point)
+    return point, Beliefs(
         operator.clusters.normalize(LOG, update.clusters(incoming)),
         operator.sepsets.normalize(LOG, update.sepsets(update.outgoing(incoming))),
     )

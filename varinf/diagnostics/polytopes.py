@@ -1,6 +1,5 @@
 """Whether beliefs are consistent locally, and whether some distribution has them as marginals."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from varinf._base.arrays import Array, Floats
 from varinf._base.errors import TooLargeError
 from varinf._base.precision import compiled
 from varinf.diagnostics.regions import flat, region_factors, split
-from varinf.functionals import Beliefs, Functional, constraints
+from varinf.functionals import Beliefs, Functional, Wrapper, constraints
 
 MAX_ASSIGNMENTS = 2**16
 # A vertex must break an inequality by more than the linear program's own error to be added.
@@ -36,10 +35,18 @@ class Membership(NamedTuple):
     witness: Inequality | None
 
 
+class _WithoutZeros(Wrapper):
+    """The same regions, with every entry live."""
+
+    @property
+    def live(self) -> Beliefs:
+        return Beliefs(*(np.ones(tables.size, bool) for tables in self.operator.regions))
+
+
 def local_polytope(functional: Functional, beliefs: Beliefs, tol: float = 1e-7) -> Membership:
     """Whether the beliefs are non-negative, normalised and calibrated, to within `tol`."""
     # Without the zeros of the tables, so that no entry is left out of the constraints.
-    whole = replace(functional, tables=jax.tree.map(np.zeros_like, functional.tables))
+    whole = _WithoutZeros(functional.bare())
     violation, slope = _worst_constraint(*jax.tree.map(np.asarray, (whole, beliefs)))
     # The worst constraint is linear, and its bound is 0, 1 or −1.
     bound = np.round(flat(slope) @ flat(beliefs) - violation)

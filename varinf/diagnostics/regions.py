@@ -5,7 +5,7 @@ import numpy as np
 from varinf._base.arrays import Bools, Floats
 from varinf._base.errors import ImpossibleError, InputError
 from varinf.elimination.factors import Factors
-from varinf.functionals import Beliefs, Functional
+from varinf.functionals import Beliefs, Functional, RegionFunctional
 
 
 def require_possible(functional: Functional) -> None:
@@ -17,13 +17,28 @@ def require_possible(functional: Functional) -> None:
 def require_regions(functional: Functional) -> None:
     """Refuse mean field, whose beliefs are conditionals."""
     require_possible(functional)
-    if functional.conditionals is not None:
+    if not functional.holds_joints:
         raise InputError("mean field's beliefs are a distribution, consistent by construction")
 
 
 def flat(beliefs: Beliefs) -> Floats:
     """The clusters, then the sepsets, as one float64 vector."""
     return np.concatenate([np.asarray(part, float) for part in beliefs])
+
+
+def flat_tables(functional: Functional) -> Floats:
+    """θ on every region, laid out like `flat`, without any terms that were added."""
+    regions = functional.unwrapped
+    if not isinstance(regions, RegionFunctional):
+        raise InputError(f"this needs tables on regions, which {functional.label} does not have")
+    return flat(regions.tables)
+
+
+def is_propagation(functional: Functional) -> bool:
+    """Whether the functional's update is plain sum-product belief propagation."""
+    return (
+        isinstance(functional, RegionFunctional) and functional.closed and not functional.weighted
+    )
 
 
 def split(functional: Functional, values: Floats) -> Beliefs:
@@ -66,4 +81,4 @@ def region_factors(functional: Functional) -> Factors:
     structure = layout.structure
     graph = layout.graph
     scopes = graph.clusters.take(layout.cluster_order) + graph.sepsets.take(layout.sepset_order)
-    return Factors(scopes.within(structure.free), structure.cardinalities, flat(functional.tables))
+    return Factors(scopes.within(structure.free), structure.cardinalities, flat_tables(functional))

@@ -17,7 +17,6 @@ from scipy.sparse import linalg
 from varinf._base.arrays import Bools, Floats, Ints, finite_or_zero, log
 from varinf.diagnostics.regions import flat
 from varinf.functionals import Functional, Multipliers
-from varinf.operator.pruning import incidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +42,18 @@ class Constraints:
         """Those of a functional. Mean field has no links, and only normalises its rows."""
         operator = functional.operator
         live = flat(functional.live) > 0
-        if functional.conditionals is not None:
+        if not functional.holds_joints:
             rows = operator.clusters
             none = np.zeros(0, int)
             regions = np.asarray(rows.expand(np.arange(rows.count)))
             return cls(regions, none, none, none, live)
-        maps = incidence(functional.layout)
+        maps = functional.layout.incidence
+        sizes = functional.layout.region_sizes
         return cls(
-            regions=np.repeat(np.arange(len(maps.sizes)), maps.sizes),
+            regions=np.repeat(np.arange(len(sizes)), sizes),
             summed=maps.entries,
-            summed_into=maps.slots,
-            copied=operator.clusters.size + maps.copies,
+            summed_into=maps.link_entries,
+            copied=operator.clusters.size + maps.sepset_entries,
             live=live,
         )
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from varinf._base.arrays import Array, Bools, Floats, Ints, offsets, ranges, run_sum, scatter_add
-from varinf.graphs.scopes import Scopes, kept_entries, placed_entries, seats
+from varinf.graphs.scopes import Scopes, factor_graph_links, kept_entries, placed_entries
 from varinf.graphs.structure import Structure
 from varinf.models.arc_consistency import live_entries
 
@@ -24,7 +24,7 @@ def possible_states(structure: Structure, values: Floats) -> Bools:
         return structure.allowed
     sizes = structure.scopes.sizes(counts)
     has_zero = run_sum(zero, sizes) > 0
-    links = seats(structure.scopes.take(has_zero), counts)
+    links = factor_graph_links(structure.scopes.take(has_zero), counts)
     _, kept = live_entries(*links, ~zero[np.repeat(has_zero, sizes)], structure.allowed)
     if run_sum(kept, counts).all():
         return kept

@@ -3,19 +3,23 @@
 from varinf.functionals.counting import FractionalBethe, Kikuchi, TreeReweighted, is_concave
 from varinf.functionals.equations import constraints, energy, entropy, lagrangian, value
 from varinf.functionals.factored import Bethe, FactoredEnergy
-from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.functionals.functional import Functional, Wrapper
 from varinf.functionals.mean_field import MeanField, mean_field_support
+from varinf.functionals.point import Beliefs, Multipliers, Point
+from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import (
     implied_beliefs,
-    linearized,
     messages_from_multipliers,
     multipliers_from_messages,
     residual,
 )
+from varinf.functionals.tangents import linearized
+from varinf.operator.groups import ClusterGroup
 
 __all__ = [
     "Beliefs",
     "Bethe",
+    "ClusterGroup",
     "FactoredEnergy",
     "FractionalBethe",
     "Functional",
@@ -23,7 +27,9 @@ __all__ = [
     "MeanField",
     "Multipliers",
     "Point",
+    "RegionFunctional",
     "TreeReweighted",
+    "Wrapper",
     "constraints",
     "energy",
     "entropy",

@@ -18,10 +18,10 @@ from jax import lax
 
 from varinf._base.arrays import Array, Ints, offsets
 from varinf._base.memory import require
+from varinf._base.pytree import STATIC
 from varinf.graphs.colouring import colour
 from varinf.graphs.scopes import Scopes, project
 from varinf.operator.domains import SUM, gather
-from varinf.operator.segments import STATIC
 
 
 @jax.tree_util.register_dataclass

@@ -1,15 +1,16 @@
 """Functionals that differ from Bethe in their regions and counting numbers."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
 from varinf._base.arrays import Array, Floats, is_traced, namespace, scatter_add
 from varinf._base.errors import InputError
-from varinf.functionals.factored import Bethe, factor_layout
-from varinf.functionals.functional import Functional, build
+from varinf.functionals.factored import LAYOUTS_KEPT, factor_layout
+from varinf.functionals.functional import Functional, Premises
+from varinf.functionals.regional import RegionFunctional
 from varinf.graphs.forests import appearance_probabilities
 from varinf.graphs.kikuchi import kikuchi_regions, short_loops
 from varinf.graphs.orders import moralize
@@ -19,69 +20,122 @@ from varinf.models.model import Model
 from varinf.models.results import Kind
 from varinf.operator.layout import Layout
 
+_WEIGHT_ROUNDING = 1e-10
+"""The relative error of the default weights, which come from inverting a matrix."""
 
-def FractionalBethe(model: Model, weights: Array) -> Functional:
+
+class FractionalBethe(RegionFunctional):
     """Bethe with c_a = ρ_a and c_i = 1 − Σ_{a ∋ i} ρ_a. An estimate.
 
     `weights` is one positive number, or one for each factor over two or more unobserved variables.
     """
-    bethe, xp = Bethe(model), namespace(weights)
-    graph = bethe.layout.graph
-    if np.shape(weights) not in ((), (len(graph.clusters),)):
-        raise InputError(f"expected one weight or {len(graph.clusters)}, not {np.shape(weights)}")
-    weights = xp.broadcast_to(xp.asarray(weights) * 1.0, len(graph.clusters))
-    sepsets = 1 - scatter_add(graph.links[:, 1], weights[graph.links[:, 0]], len(graph.sepsets))
-    return replace(bethe.with_counts(weights, sepsets), name="FractionalBethe")
+
+    def __init__(self, model: Model, weights: Array) -> None:
+        self._place(model, factor_layout(model.structure))
+        graph = self.layout.graph
+        count = len(graph.clusters)
+        if np.shape(weights) not in ((), (count,)):
+            raise InputError(f"expected one weight or {count}, not {np.shape(weights)}")
+        xp = namespace(weights)
+        weights = xp.broadcast_to(xp.asarray(weights) * 1.0, count)
+        clusters, sepsets = graph.links.T
+        self._count(weights, 1 - scatter_add(sepsets, weights[clusters], len(graph.sepsets)))
 
 
-def TreeReweighted(model: Model, weights: Array | None = None) -> Functional:
-    """The concave functional whose maximum is an upper bound on ln Z, for factors of any arity.
+class TreeReweighted(FractionalBethe):
+    """A concave functional whose maximum is an upper bound on ln Z, for factors of any arity.
 
-    It is `FractionalBethe` with each ρ_a the probability that factor a is in a random spanning
-    forest. The default weights are such. Given `weights` are only known to be if none exceeds its
-    default; otherwise the result is called an estimate. `optimize_weights` finds tighter ones.
+        F = Σ_a E_b[ln φ_a] + Σ_a ρ_a H(b_a) + Σ_i (1 − Σ_{a ∋ i} ρ_a) H(b_i)
+
+    Each ρ_a is the probability that factor a is in a random spanning forest.
+
+    Args:
+        model: the model, with its evidence.
+        weights: ρ. The default ones are valid, and so are any that are nowhere above them.
+            `solvers.optimize_weights` finds tighter ones.
+
+    Returns:
+        A functional. Its ln Z is labelled `upper` if the weights are known to be valid and the
+        run's certificate holds, and otherwise `estimate`.
+
+    Example:
+        >>> import varinf as vi
+        >>> run = vi.solve(TreeReweighted(vi.examples.misconception()))
+        >>> print(run.kind, round(run.log_z, 4))
+        upper 17.442
+
+    Source:
+        Wainwright, Jaakkola and Willsky (2005).
     """
-    default = default_weights(model.structure)
-    functional = FractionalBethe(model, default if weights is None else weights)
-    valid = weights is None or (not is_traced(weights) and np.all(weights <= default * (1 + 1e-10)))
-    return replace(functional, name="TreeReweighted", kind=Kind.UPPER if valid else Kind.ESTIMATE)
+
+    def __init__(self, model: Model, weights: Array | None = None) -> None:
+        default = default_weights(model.structure)
+        if weights is None:
+            weights = default
+        super().__init__(model, weights)
+        if not is_traced(weights) and np.all(weights <= default * (1 + _WEIGHT_ROUNDING)):
+            self._claim(Kind.UPPER, Premises(forest_average=np.True_))
+
+    @classmethod
+    def of_forest_average(cls, model: Model, weights: Floats) -> Self:
+        """With weights that the caller has made as an average of forests. That is not checked."""
+        functional = cls(model, weights)
+        functional._claim(Kind.UPPER, Premises(forest_average=np.True_))
+        return functional
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=LAYOUTS_KEPT)
 def default_weights(structure: Structure) -> Floats:
     """The default weights of `TreeReweighted`."""
     return appearance_probabilities(factor_layout(structure).graph.clusters)
 
 
-def Kikuchi(
-    model: Model, regions: Iterable[Iterable[Name]] | None = None, *, loop_length: int = 4
-) -> Functional:
-    """The cluster variation method: large regions, their intersections, and Möbius numbers.
+class Kikuchi(RegionFunctional):
+    """The cluster variation method: large regions, and all their intersections.
+
+        F = Σ_r E_b[θ_r] + Σ_r c_r H(b_r),    c_r = 1 − Σ_{r' ⊃ r} c_r'
 
     Args:
         model: the model, with its evidence.
-        regions: sets of variables; by default, every loop of up to `loop_length` variables, which
-            on a square grid are its plaquettes. A factor that no region holds gets its own.
+        regions: sets of variables. A factor that no region holds gets its own.
+        loop_length: with no `regions`, take every loop of up to this many variables. On a square
+            grid the default gives its plaquettes.
+
+    Returns:
+        A functional. It is an estimate, unless the regions form a tree.
+
+    Example:
+        >>> import varinf as vi
+        >>> Kikuchi(vi.examples.ising_grid(3, 0.3))
+        Kikuchi(4 clusters, 5 sepsets)
+
+    Source:
+        Kikuchi (1951); Yedidia, Freeman and Weiss (2005).
     """
-    indices = model.structure.variables.indices
-    layout, counts = _kikuchi_layout(
-        model.structure, loop_length if regions is None else tuple(map(indices, regions))
-    )
-    functional = build(model, layout, "Kikuchi")
-    return replace(functional.with_counts(1.0, counts), kind=functional.kind)
+
+    def __init__(
+        self,
+        model: Model,
+        regions: Iterable[Iterable[Name]] | None = None,
+        *,
+        loop_length: int = 4,
+    ) -> None:
+        structure = model.structure
+        scopes = None if regions is None else tuple(map(structure.variables.indices, regions))
+        layout, counts = _kikuchi_layout(structure, scopes, loop_length)
+        self._place(model, layout)
+        if not layout.graph.is_forest:  # On a forest the Möbius numbers are 1 − degree.
+            self._count(1.0, counts)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=LAYOUTS_KEPT)
 def _kikuchi_layout(
-    structure: Structure, regions: int | tuple[tuple[int, ...], ...]
+    structure: Structure, regions: Iterable[Iterable[int]] | None, loop_length: int
 ) -> tuple[Layout, Floats]:
-    free = np.flatnonzero(structure.free).tolist()
-    chosen = (
-        short_loops(moralize(structure.free_scopes, free), regions)
-        if isinstance(regions, int)
-        else regions
-    )
-    graph, counts = kikuchi_regions(structure, chosen)
+    if regions is None:
+        free = np.flatnonzero(structure.free).tolist()
+        regions = short_loops(moralize(structure.free_scopes, free), loop_length)
+    graph, counts = kikuchi_regions(structure, regions)
     return Layout.of(structure, graph), counts
 
 
@@ -95,13 +149,14 @@ def is_concave(functional: Functional) -> bool:
     from scipy.sparse import coo_array
 
     clusters, sepsets = (np.asarray(c, float) for c in functional.counting_numbers)
+    if not functional.has_messages:
+        return False
     links = functional.links
-    if functional.terms or not len(links):
-        return not functional.terms and bool((sepsets >= 0).all())
-    rows, columns = (
-        (links + np.array([0, len(clusters)])).T.ravel(),
-        np.tile(np.arange(len(links)), 2),
-    )
+    if not len(links):
+        return bool((sepsets >= 0).all())
+    # Each link has a share. A cluster gives at most c_a, and a sepset needs at least −c_s.
+    rows = np.concatenate([links[:, 0], len(clusters) + links[:, 1]])
+    columns = np.tile(np.arange(len(links)), 2)
     shape = (len(clusters) + len(sepsets), len(links))
     shares = coo_array((np.repeat([1.0, -1.0], len(links)), (rows, columns)), shape=shape)
     return bool(linprog(np.zeros(len(links)), shares, np.concatenate([clusters, sepsets])).success)

@@ -1,264 +1,302 @@
-"""A functional's data: what is optimised, with nothing about how."""
+"""What a functional is, and how terms are added to one."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from varinf._base.arrays import Array, Ints, is_jax, namespace, scatter_add
+from varinf._base.arrays import Array, Ints, namespace
 from varinf._base.errors import InputError
-from varinf._base.precision import any_traced, precise
-from varinf.functionals.conditionals import Conditionals
+from varinf._base.pytree import Pytree
+from varinf.functionals.point import Beliefs, Multipliers
 from varinf.graphs.scopes import Scopes, kept_entries
-from varinf.models.model import Model
 from varinf.models.results import Kind, Marginals, Tables
-from varinf.operator.domains import SUM, gather
-from varinf.operator.layout import Layout, Placement
+from varinf.operator.layout import Layout
 from varinf.operator.operator import Operator
-from varinf.operator.pruning import Incidence, incidence, live_entries
-from varinf.operator.segments import STATIC
-
-LEAST_TOTAL = 1e-6
-"""Below this, c_s + Σ c_a counts as not positive."""
 
 
-class Beliefs(NamedTuple):
-    """The tables of all clusters, and of all sepsets, each laid end to end in one vector."""
-
-    clusters: Array
-    sepsets: Array
-
-
-class Multipliers(NamedTuple):
-    """λ_as for each entry of each link, then one multiplier for each region's normalisation."""
-
-    links: Array
-    clusters: Array = 0.0
-    sepsets: Array = 0.0
-
-
-class Point(NamedTuple):
-    """The arguments of the Lagrangian."""
-
-    beliefs: Beliefs
-    multipliers: Multipliers
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Term:
-    """weight × function(beliefs, *arguments). The arguments are leaves, so they may be traced."""
-
-    function: Callable[..., Array] = field(metadata=STATIC)
-    arguments: tuple[Any, ...]
-    weight: Array = 1.0
-
-    def __call__(self, beliefs: Beliefs) -> Array:
-        return self.weight * self.function(beliefs, *self.arguments)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False, repr=False)
-class Functional:
-    """Log tables θ and counting numbers c on the regions of a graph. A pytree.
+class Premises(NamedTuple):
+    """What is known about a functional, from which the judge may prove a bound on ln Z.
 
     Attributes:
-        tables: θ, laid out like `Beliefs`. It is -inf at every entry that arc consistency rules
-            out; such entries have belief zero and are not variables of the problem.
-        counts: c, one for each cluster and sepset, in the operator's order.
-        constant: the log of the factors that have no free variable; -inf if Z = 0 was proved.
-        weighted: False if every c_a is 1 and every c_s is 1 − degree, which spares the powers.
-        kind: what the value at the optimum says about ln Z.
-        extra: terms added to the energy.
-        own_entropy: a term that takes the place of Σ c H.
-        flat_sepsets: whether some c_s + Σ c_a is not positive, so that b_s has no closed form.
-        conditionals: if given, the beliefs are the rows of a tree's conditionals, not marginals.
-        colours: classes of sepsets, or of those rows, that can be updated together.
-        incidence: `marginalize` as index pairs, for a solver that forms the Jacobian.
+        exact_value: F is the true functional of a distribution Q, so F ≤ ln Z at every point.
+        forest_average: the counting numbers are an average of those of forests, so max F ≥ ln Z.
+        forest: they are those of the region graph itself, which is a forest, so max F = ln Z.
     """
 
-    tables: Beliefs
+    exact_value: Array = np.False_
+    forest_average: Array = np.False_
+    forest: Array = np.False_
+
+
+class Functional(Pytree, ABC):
+    """What is optimised: F(b) = energy + entropy, over beliefs that meet some constraints.
+
+    A subclass implements `energy` and `entropy` in JAX, and sets the attributes below. `Wrapper`
+    takes them all from another functional. Every subclass is a pytree, whose leaves are its
+    attributes, except for those that its `static` names.
+
+    Attributes:
+        layout: the regions, and where each lies in the flat vectors.
+        operator: which distributions the beliefs consist of, and which must agree.
+        live: which entries may have a positive belief. The others are not variables.
+        counts: a number c for each distribution, such that F − Σ c H(b) is smooth near a zero.
+        constant: the part of F that no belief moves; -inf if Z = 0 was proved.
+        premises: the grounds for `kind`.
+        kind: what the value at the optimum says about ln Z. It is only reported.
+        name: how results label the functional; by default its class.
+    """
+
+    static: ClassVar[tuple[str, ...]] = ("layout", "kind", "name")
+
+    layout: Layout
+    operator: Operator
     counts: Beliefs
     constant: Array
-    operator: Operator
-    weighted: bool = field(metadata=STATIC)
-    kind: Kind = field(metadata=STATIC)
-    name: str = field(metadata=STATIC)
-    layout: Layout = field(metadata=STATIC)
-    extra: tuple[Term, ...] = ()
-    own_entropy: Term | None = None
-    flat_sepsets: bool = field(default=False, metadata=STATIC)
-    conditionals: Conditionals | None = None
-    colours: Array | None = None
-    incidence: Any = None
+    premises = Premises()
+    kind = Kind.ESTIMATE
+    name = ""
+
+    if TYPE_CHECKING:  # An attribute or a property, as suits the subclass.
+
+        @property
+        def live(self) -> Beliefs: ...
+
+    @abstractmethod
+    def energy(self, beliefs: Beliefs) -> Array:
+        """The expected log weight, with `constant`."""
+
+    @abstractmethod
+    def entropy(self, beliefs: Beliefs) -> Array:
+        """The entropy, or what stands for it."""
+
+    def constraints(self, beliefs: Beliefs) -> Multipliers:
+        """marg_s(b_a) − b_s on each link, and Σ b_r − 1 on each region."""
+        operator = self.operator
+        clusters, sepsets = self.on_live(beliefs)
+        return Multipliers(
+            links=operator.marginalize(clusters) - operator.select(sepsets),
+            clusters=operator.clusters.sum(clusters) - 1,
+            sepsets=operator.sepsets.sum(sepsets) - 1,
+        )
 
     @property
-    def terms(self) -> bool:
-        """Whether F holds anything but tables and counting numbers."""
-        return bool(self.extra or self.own_entropy)
+    def has_messages(self) -> bool:
+        """Whether F is tables and counting numbers alone, so that stationarity gives messages."""
+        return False
 
     @property
     def closed(self) -> bool:
         """Whether the messages alone determine the beliefs."""
-        return not (self.terms or self.flat_sepsets)
+        return False
+
+    @property
+    def has_dense(self) -> bool:
+        """Whether the cluster beliefs can be formed."""
+        return True
+
+    @property
+    def holds_joints(self) -> bool:
+        """Whether the beliefs are themselves the distributions on the layout's regions."""
+        return True
+
+    @property
+    def unwrapped(self) -> "Functional":
+        """The functional inside all `Wrapper`s."""
+        return self
+
+    @property
+    def live_sepsets(self) -> Array:
+        """`live.sepsets`, which a subclass may know without forming its clusters."""
+        return self.live.sepsets
+
+    def on_live(self, beliefs: Beliefs) -> Beliefs:
+        """With 0 at the entries that are not variables, so that no gradient reaches them."""
+        return Beliefs(*(jnp.where(live, b, 0) for b, live in zip(beliefs, self.live, strict=True)))
+
+    def masses(self, beliefs: Beliefs) -> Array:
+        """For each cluster entry, the probability that its table is conditional on; usually 1."""
+        return 1
+
+    def joints(self, beliefs: Beliefs) -> Beliefs:
+        """The distribution on each region of the layout; usually the beliefs themselves."""
+        return beliefs
+
+    def marginals(self, beliefs: Beliefs) -> Marginals:
+        """Each variable's distribution under these beliefs."""
+        return Marginals(self.layout.structure, self.layout.marginals(*self.joints(beliefs)))
 
     def plus(self, function: Callable[..., Array], *arguments: Any) -> "Functional":
         """This functional plus `function(beliefs, *arguments)`, a JAX function of the `Beliefs`."""
-        return replace(self, extra=(*self.extra, Term(function, arguments)), kind=Kind.ESTIMATE)
+        return WithTerm(self, function, arguments)
 
     def with_entropy(self, function: Callable[..., Array], *arguments: Any) -> "Functional":
         """This functional with `function(beliefs, *arguments)` as its entropy."""
-        return replace(self, own_entropy=Term(function, arguments), kind=Kind.ESTIMATE)
+        return WithEntropy(self, function, arguments)
+
+    def tempered(self, strength: Array) -> "Functional":
+        """With the couplings times `strength`; by default, the whole energy. Zeros stay zeros."""
+        return Tempered(self, strength)
 
     @property
     def counting_numbers(self) -> Beliefs:
         """c_a for each cluster and c_s for each sepset, in the graph's order."""
-        orders = (self.layout.cluster_order, self.layout.sepset_order)
-        return Beliefs(
-            *(c[np.argsort(order)] for c, order in zip(self._own_counts, orders, strict=True))
-        )
-
-    @property
-    def _own_counts(self) -> Beliefs:
-        if self.conditionals is not None:
-            raise InputError("mean field has its exact entropy, and no counting numbers")
-        return self.counts
+        raise InputError(f"{self.label} has its own entropy, and no counting numbers")
 
     def with_counts(self, clusters: Array, sepsets: Array) -> "Functional":
         """This functional with other counting numbers, in the graph's order. An estimate."""
-        layout, xp, counts = self.layout, namespace(clusters, sepsets), []
-        orders = (layout.cluster_order, layout.sepset_order)
-        for given, old, order in zip((clusters, sepsets), self._own_counts, orders, strict=True):
-            if np.shape(given) not in ((), old.shape):
-                raise InputError(
-                    f"expected one counting number or {len(old)}, not {np.shape(given)}"
-                )
-            counts.append(xp.broadcast_to(xp.asarray(given) * 1.0, old.shape)[order])
-        flat = False
-        if not any_traced(counts):
-            outer, inner = map(np.asarray, counts)
-            if not ((outer > 0).all() and np.isfinite(outer).all() and np.isfinite(inner).all()):
-                raise InputError("counting numbers must be finite, and a cluster's positive")
-            links = layout.operator
-            totals = inner + np.bincount(links.link_sepsets, outer[links.link_clusters], len(inner))
-            flat = bool((totals < LEAST_TOTAL).any())
-        return replace(
-            self, counts=Beliefs(*counts), weighted=True, flat_sepsets=flat, kind=Kind.ESTIMATE
-        )
-
-    def tempered(self, strength: Array) -> "Functional":
-        """With the clusters' tables and the extra terms times `strength`. Zeros stay zeros."""
-        tables, xp = self.tables.clusters, namespace(self.tables.clusters, strength)
-        tables = xp.where(dead := tables == -np.inf, -np.inf, strength * xp.where(dead, 0, tables))
-        extra = tuple(replace(term, weight=strength * term.weight) for term in self.extra)
-        return replace(
-            self, tables=self.tables._replace(clusters=tables), extra=extra, kind=Kind.ESTIMATE
-        )
+        raise InputError(f"{self.label} has its own entropy, and no counting numbers")
 
     @property
-    def live(self) -> Beliefs:
-        """Which entries may have a positive belief."""
-        return Beliefs(*(table > -np.inf for table in self.tables))
+    def label(self) -> str:
+        """The `name`, or else that of the class."""
+        return self.name or type(self).__name__
 
     def bare(self) -> "Functional":
-        """Without the labels, so that all models of one shape share a compiled program."""
-        return replace(self, kind=Kind.ESTIMATE, name="", layout=None)  # type: ignore[arg-type]
+        """Without what its methods do not use, so that more models share a compiled program."""
+        return self
 
-    def marginals(self, beliefs: Beliefs) -> Marginals:
-        """Each variable's distribution under these beliefs."""
-        return Marginals(self.layout.structure, self.layout.marginals(*joints(self, beliefs)))
+    def as_estimate(self) -> Self:
+        """With no claim about ln Z."""
+        return self.replace(premises=Premises(), kind=Kind.ESTIMATE)
 
-    def unpack(self, beliefs: Beliefs) -> tuple[Tables, Tables]:
-        """Flat beliefs, or a gradient, as a table for each cluster and one for each sepset."""
-        return self.layout.cluster_tables(beliefs.clusters), self.layout.sepset_tables(
-            beliefs.sepsets
-        )
-
-    def link_tables(self, links: Array) -> Tables:
-        """Multipliers or messages as a table for each row (cluster, sepset) of `self.links`."""
-        return self.layout.link_tables(links)
+    def redefines(self, parent: type["Functional"]) -> bool:
+        """Whether a subclass of `parent` has changed F, so that what holds for `parent` may not."""
+        methods = ("energy", "entropy", "constraints")
+        return any(getattr(type(self), name) is not getattr(parent, name) for name in methods)
 
     @property
     def links(self) -> Ints:
         """The pairs (cluster, sepset) that must agree."""
         return self.layout.graph.links
 
+    def link_tables(self, links: Array) -> Tables:
+        """Multipliers or messages as a table for each row (cluster, sepset) of `self.links`."""
+        return self.layout.link_tables(links)
+
+    def unpack(self, beliefs: Beliefs) -> tuple[Tables, Tables]:
+        """Flat beliefs, or a gradient, as a table for each cluster and one for each sepset."""
+        layout = self.layout
+        return layout.cluster_tables(beliefs.clusters), layout.sepset_tables(beliefs.sepsets)
+
     def pack(self, clusters: Sequence[Array], sepsets: Sequence[Array]) -> Beliefs:
         """Flat beliefs from a table for each cluster and sepset."""
         layout = self.layout
         return Beliefs(
-            self._pack(clusters, layout.graph.clusters, layout.cluster_order),
-            self._pack(sepsets, layout.graph.sepsets, layout.sepset_order),
+            self._pack(list(clusters), layout.graph.clusters, layout.cluster_order),
+            self._pack(list(sepsets), layout.graph.sepsets, layout.sepset_order),
         )
 
-    def _pack(self, tables: Sequence[Array], scopes: Scopes, order: Ints) -> Array:
-        structure, tables = self.layout.structure, list(tables)
-        counts, xp = structure.variables.cardinalities, namespace(*tables)
-        shapes = [tuple(counts[list(scope)].tolist()) for scope in scopes]
-        if (given := [np.shape(table) for table in tables]) != shapes:
-            raise InputError(f"expected tables of shapes {shapes[:20]}, not {given[:20]}")
+    def _pack(self, tables: list[Array], scopes: Scopes, order: Ints) -> Array:
+        structure = self.layout.structure
+        cardinalities = structure.variables.cardinalities
+        expected = [tuple(cardinalities[list(scope)].tolist()) for scope in scopes]
+        given = [np.shape(table) for table in tables]
+        if given != expected:
+            raise InputError(f"expected tables of shapes {expected[:20]}, not {given[:20]}")
+        xp = namespace(*tables)
         flat = xp.concatenate([xp.ravel(tables[index]) for index in order] or [np.zeros(0)])
-        return flat[kept_entries(scopes.take(order), counts, structure.allowed)]
+        return flat[kept_entries(scopes.take(order), cardinalities, structure.allowed)]
 
     def __repr__(self) -> str:
-        operator = self.operator
-        return f"{self.name}({operator.clusters.count} clusters, {operator.sepsets.count} sepsets)"
+        clusters, sepsets = self.operator.regions
+        return f"{self.label}({clusters.count} clusters, {sepsets.count} sepsets)"
 
 
-def joints(functional: Functional, beliefs: Beliefs) -> Beliefs:
-    """The distribution on each region of the layout: the beliefs, unless those are conditionals."""
-    if functional.conditionals is None:
-        return beliefs
-    return _joints(functional.conditionals, functional.layout.operator, beliefs.clusters)  # type: ignore[no-any-return]
+class Wrapper(Functional):
+    """The same functional as `base`, for a subclass to change. Its ln Z is an estimate."""
+
+    def __init__(self, base: Functional) -> None:
+        self.base = base
+        self.layout = base.layout
+        self.operator = base.operator
+        self.counts = base.counts
+        self.constant = base.constant
+
+    def energy(self, beliefs: Beliefs) -> Array:
+        return self.base.energy(beliefs)
+
+    def entropy(self, beliefs: Beliefs) -> Array:
+        return self.base.entropy(beliefs)
+
+    @property
+    def live(self) -> Beliefs:
+        return self.base.live
+
+    @property
+    def holds_joints(self) -> bool:
+        return self.base.holds_joints
+
+    @property
+    def unwrapped(self) -> Functional:
+        return self.base.unwrapped
+
+    def masses(self, beliefs: Beliefs) -> Array:
+        return self.base.masses(beliefs)
+
+    def joints(self, beliefs: Beliefs) -> Beliefs:
+        return self.base.joints(beliefs)
+
+    @property
+    def counting_numbers(self) -> Beliefs:
+        return self.base.counting_numbers
+
+    def with_counts(self, clusters: Array, sepsets: Array) -> Functional:
+        base = self.base.with_counts(clusters, sepsets)
+        return self.replace(base=base, counts=base.counts)
 
 
-@precise
-@jax.jit
-def _joints(conditionals: Conditionals, tree: Operator, q: Array) -> Beliefs:
-    cliques = gather(conditionals.marginals(q), conditionals.own)
-    both_ends = tree.collect(SUM, jnp.zeros(tree.sepsets.size, q.dtype), tree.marginalize(cliques))
-    return Beliefs(cliques, both_ends / 2)
+class _Amended(Wrapper):
+    """With a user's `function(beliefs, *arguments)`. The arguments are leaves."""
+
+    static = ("function",)
+
+    def __init__(
+        self, base: Functional, function: Callable[..., Array], arguments: tuple[Any, ...]
+    ) -> None:
+        super().__init__(base)
+        self.name = base.label
+        self.function = function
+        self.arguments = arguments
+
+    def term(self, beliefs: Beliefs) -> Array:
+        return self.function(self.on_live(beliefs), *self.arguments)
+
+    def bare(self) -> Functional:
+        return self.replace(base=self.base.bare(), layout=None, name="")
 
 
-def build(model: Model, layout: Layout, name: str) -> Functional:
-    """The functional of a model on a layout, with c_a = 1 and c_s = 1 − degree."""
-    graph = layout.graph
-    counts = Beliefs(np.ones(len(graph.clusters)), 1 - graph.degrees()[layout.sepset_order])
-    values, operator = model.flat(), layout.operator
-    if is_jax(values):
-        tables, constant, counts = _on_device(operator, layout.factors, values, counts)
-    else:
-        zeros = values.min(initial=0) == -np.inf
-        tables, constant = _place(
-            operator, layout.factors, values, incidence(layout) if zeros else None
-        )
-    kind = Kind.EXACT if graph.is_forest else Kind.ESTIMATE
-    return Functional(tables, counts, constant, layout.operator, False, kind, name, layout)
+class WithTerm(_Amended):
+    """What `Functional.plus` returns."""
+
+    weight: Array = 1.0
+
+    def energy(self, beliefs: Beliefs) -> Array:
+        return self.base.energy(beliefs) + self.weight * self.term(beliefs)
+
+    def tempered(self, strength: Array) -> Functional:
+        return self.replace(base=self.base.tempered(strength), weight=strength * self.weight)
 
 
-def _place(
-    operator: Operator, factors: Placement, values: Array, maps: Operator | Incidence | None
-) -> tuple[Beliefs, Array]:
-    """θ on the regions, pruned through `maps` if it may have zeros; and the constant."""
-    split, xp = operator.clusters.size, namespace(values)
-    flat = scatter_add(factors.targets, values[factors.sources], split + operator.sepsets.size + 1)
-    tables = Beliefs(flat[:split], flat[split:-1])
-    if maps is None:
-        return tables, flat[-1]
-    *live, possible = live_entries(maps, *(table > -np.inf for table in tables))
-    # If Z = 0 the constant says so, and the tables are left harmless.
-    pruned = (
-        xp.where(possible, xp.where(m, t, -np.inf), 0) for t, m in zip(tables, live, strict=True)
-    )
-    return Beliefs(*pruned), xp.where(possible, flat[-1], -np.inf)[()]
+class WithEntropy(_Amended):
+    """What `Functional.with_entropy` returns."""
+
+    def entropy(self, beliefs: Beliefs) -> Array:
+        return self.term(beliefs)
+
+    def tempered(self, strength: Array) -> Functional:
+        return self.replace(base=self.base.tempered(strength))
 
 
-@precise
-@jax.jit
-def _on_device(
-    operator: Operator, factors: Placement, values: Array, counts: Beliefs
-) -> tuple[Beliefs, Array, Beliefs]:
-    return *_place(operator, factors, values, operator), counts
+class Tempered(Wrapper):
+    """What `Functional.tempered` returns, unless a subclass knows its couplings."""
+
+    def __init__(self, base: Functional, strength: Array) -> None:
+        super().__init__(base)
+        self.name = base.label
+        self.strength = strength
+
+    def energy(self, beliefs: Beliefs) -> Array:
+        return self.strength * self.base.energy(beliefs)

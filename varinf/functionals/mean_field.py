@@ -1,6 +1,5 @@
 """Mean field: the exact functional, restricted to a tractable family of Q."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,29 +8,32 @@ import numpy as np
 
 from varinf._base.arrays import Array, Bools, Ints, is_traced, namespace, scatter_add
 from varinf._base.errors import InputError
+from varinf._base.precision import precise
+from varinf._base.programs import Program
 from varinf.elimination.support import feasible_box
 from varinf.functionals.conditionals import Conditionals, Recursion, compile_recursion
-from varinf.functionals.factored import FactoredEnergy
-from varinf.functionals.functional import Beliefs, Functional, Term
+from varinf.functionals.factored import LAYOUTS_KEPT, FactoredEnergy
+from varinf.functionals.functional import Functional, Premises
+from varinf.functionals.point import Beliefs
+from varinf.functionals.regional import expectation
 from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.structure import Structure
 from varinf.models.model import Model
 from varinf.models.results import Kind
-from varinf.operator.domains import gather, log_or_zero
+from varinf.operator.domains import SUM, gather, log_or_zero, scaled
 from varinf.operator.layout import Layout
 from varinf.operator.operator import Operator
 from varinf.operator.segments import Segments
 
 
-def MeanField(
-    model: Model, tree: ClusterGraph | None = None, *, support: Bools | None = None
-) -> Functional:
-    """F(Q) = E_Q[ln P̃] + H(Q) ≤ ln Z, for Q that factorises over a clique tree or forest.
+class MeanField(Functional):
+    """The exact functional of a distribution Q that factorises over a clique tree or forest.
 
-    Its variables are the tree's rooted conditionals, so there are no consistency constraints and
-    every step of every solver gives a lower bound. With the model's own clique tree the maximum is
-    ln Z. An evaluation costs the tree's size times its depth.
+        F(Q) = E_Q[ln P̃] + H(Q) ≤ ln Z
+
+    Its variables are the tree's rooted conditionals, so there are no consistency constraints. An
+    evaluation costs the tree's size times its depth.
 
     Args:
         model: the model, with its evidence.
@@ -39,122 +41,209 @@ def MeanField(
             so by default all are, which is naive mean field.
         support: the states that Q may use, as `mean_field_support` finds them. Only needed if the
             tables are traced and have zeros outside the cliques.
+
+    Returns:
+        A functional. Every step of every solver gives a lower bound. With the model's own clique
+        tree, the maximum is ln Z.
+
+    Example:
+        >>> import varinf as vi
+        >>> run = vi.solve(MeanField(vi.examples.misconception()))
+        >>> print(run.kind, run.log_z < vi.exact(vi.examples.misconception()).log_z)
+        lower True
+
+    Source:
+        Koller and Friedman (2009), section 11.5.
     """
-    structure, values = model.structure, model.flat()
-    family, xp = _family(structure, tree), namespace(values)
-    if support is None:
-        support = structure.allowed if is_traced(values) else mean_field_support(model, tree)
-    # The zeros inside the cliques, and the support, leave each conditional its live entries.
-    inner = np.repeat(family.inside, structure.scopes.sizes(structure.variables.cardinalities))
-    masks = xp.concatenate([values[inner] > -np.inf, support])
-    scopes = structure.scopes.take(family.inside) + Scopes.singles(
-        np.arange(len(structure.variables))
-    )
-    zeros = Model.from_flat(
-        structure.variables, scopes, xp.where(masks, 0.0, -np.inf).astype(values.dtype)
-    )
-    base = FactoredEnergy(zeros.observe(model.evidence), family.tree)
 
-    layout = base.layout
-    recursion, row_sizes, colours = _recursion(structure, tree, layout)
-    rows, nothing = Segments.of(row_sizes), np.zeros(0, np.int32)
-    row_of = np.repeat(np.arange(len(row_sizes)), row_sizes)
-    reached = (
-        scatter_add(row_of, (base.tables.clusters > -np.inf).astype(values.dtype), len(row_sizes))
-        > 0
-    )
-    tables = xp.where(
-        reached[row_of], base.tables.clusters, 0
-    )  # A row that Q never reaches is free.
-    logs = values[
-        kept_entries(structure.scopes, structure.variables.cardinalities, structure.allowed)
-    ]
-    conditionals, empty = recursion.conditionals, np.zeros(0, values.dtype)
-    return replace(
-        base,
-        tables=Beliefs(tables, empty),
-        counts=Beliefs(np.ones(len(row_sizes), values.dtype), empty),
-        operator=Operator((), 1, rows, Segments.of(nothing), Segments.of(nothing), *[nothing] * 5),
-        extra=(Term(_energy, (conditionals, recursion.wanted, logs)),),
-        own_entropy=Term(_entropy, (conditionals,)),
-        conditionals=conditionals,
-        colours=colours,
-        kind=Kind.LOWER,
-        name="MeanField",
-    )
+    live_conditionals: Array
+    """Which entries of the conditionals are variables."""
+    conditionals: Conditionals
+    """The recursion from the conditionals to Q's marginals."""
+    independent_rows: Array
+    """A colour for each row of the conditionals. F is concave in all the rows of one colour."""
+    log_factors: Array
+    """The model's tables, at the entries that the evidence allows."""
+    factor_marginals: Array
+    """For each of those entries, its place among Q's marginals."""
+
+    def __init__(
+        self, model: Model, tree: ClusterGraph | None = None, *, support: Bools | None = None
+    ) -> None:
+        structure = model.structure
+        values = model.flat()
+        if support is None:
+            support = structure.allowed if is_traced(values) else mean_field_support(model, tree)
+        cliques = _zeros_on_cliques(model, tree, support)
+        rows = _conditional_rows(structure, tree, cliques.layout)
+        allowed = kept_entries(
+            structure.scopes, structure.variables.cardinalities, structure.allowed
+        )
+
+        self.layout = cliques.layout
+        self.operator = Operator.unlinked(Segments.of(rows.sizes))
+        self.counts = Beliefs(np.ones(len(rows.sizes), values.dtype), np.zeros(0, values.dtype))
+        self.constant = cliques.constant
+        self.live_conditionals = _live_conditionals(cliques.live.clusters, rows.sizes)
+        self.conditionals = rows.recursion.conditionals
+        self.independent_rows = rows.colours
+        self.log_factors = model.undefined_at_zeros(values[allowed])
+        self.factor_marginals = rows.recursion.wanted
+        if not self.redefines(MeanField):
+            self.premises = Premises(exact_value=np.True_)
+            self.kind = Kind.LOWER
+
+    def energy(self, beliefs: Beliefs) -> Array:
+        """E_Q[ln P̃] = Σ_f ⟨Q(scope of f), θ_f⟩."""
+        marginals = self.conditionals.marginals(self.on_live(beliefs).clusters)
+        expected = expectation(gather(marginals, self.factor_marginals), self.log_factors)
+        on_a_zero = (~self.live_conditionals & (beliefs.clusters != 0)).any()
+        return self.constant + expected + jnp.where(on_a_zero, -jnp.inf, 0)
+
+    def entropy(self, beliefs: Beliefs) -> Array:
+        """H(Q) = −Σ_c ⟨Q(clique c), ln q_c⟩."""
+        q = self.on_live(beliefs).clusters
+        cliques = gather(self.conditionals.marginals(q), self.conditionals.own)
+        return -jnp.sum(cliques * log_or_zero(q))
+
+    @property
+    def live(self) -> Beliefs:
+        return Beliefs(self.live_conditionals, np.zeros(0, bool))
+
+    @property
+    def holds_joints(self) -> bool:
+        return False
+
+    def masses(self, beliefs: Beliefs) -> Array:
+        return gather(self.conditionals.marginals(beliefs.clusters), self.conditionals.above)
+
+    def joints(self, beliefs: Beliefs) -> Beliefs:
+        return _joints(self.conditionals, self.layout.operator, beliefs.clusters)
+
+    def tempered(self, strength: Array) -> "MeanField":
+        """With all the tables times `strength`. Zeros stay zeros."""
+        return self.replace(log_factors=precise(scaled)(self.log_factors, strength)).as_estimate()
+
+    def bare(self) -> Functional:
+        if self.redefines(MeanField):
+            return self
+        return self.replace(layout=None, kind=Kind.ESTIMATE)
 
 
-def _energy(beliefs: Beliefs, conditionals: Conditionals, entries: Array, logs: Array) -> Array:
-    """E_Q[ln P̃] = Σ_f ⟨Q(scope of f), θ_f⟩."""
-    marginals = gather(conditionals.marginals(beliefs.clusters), entries)
-    return jnp.sum(marginals * jnp.where((marginals == 0) & (logs == -jnp.inf), 0, logs))
-
-
-def _entropy(beliefs: Beliefs, conditionals: Conditionals) -> Array:
-    """H(Q) = −Σ_c ⟨Q(clique c), ln q_c⟩."""
-    cliques = gather(conditionals.marginals(beliefs.clusters), conditionals.own)
-    return -jnp.sum(cliques * log_or_zero(beliefs.clusters))
+@precise
+@Program
+def _joints(conditionals: Conditionals, tree: Operator, q: Array) -> Beliefs:
+    cliques = gather(conditionals.marginals(q), conditionals.own)
+    both_ends = tree.collect(SUM, jnp.zeros(tree.sepsets.size, q.dtype), tree.marginalize(cliques))
+    return Beliefs(cliques, both_ends / 2)
 
 
 def mean_field_support(model: Model, tree: ClusterGraph | None = None) -> Bools:
-    """Over the states of all variables, those that Q may use without touching a zero of a factor
-    that no clique holds. They are grown around an assignment found by search; none if Z = 0."""
-    return feasible_box(model, ~_family(model.structure, tree).inside)
+    """The states that Q may use without touching a zero of a factor that no clique holds.
+
+    The mask runs over the states of all variables. It is grown around an assignment found by
+    search, and is empty if Z = 0.
+    """
+    return feasible_box(model, ~_family(model.structure, tree).holds_factor)
+
+
+def _zeros_on_cliques(model: Model, tree: ClusterGraph | None, support: Bools) -> FactoredEnergy:
+    """Q's cliques with just the zeros that they hold, and those of the support, propagated."""
+    structure = model.structure
+    variables = structure.variables
+    family = _family(structure, tree)
+    values = model.flat()
+    xp = namespace(values)
+    held = np.repeat(family.holds_factor, structure.scopes.sizes(variables.cardinalities))
+    possible = xp.concatenate([values[held] > -np.inf, support])
+    scopes = structure.scopes.take(family.holds_factor) + Scopes.singles(np.arange(len(variables)))
+    logs = xp.where(possible, 0.0, -np.inf).astype(values.dtype)
+    zeros = Model.from_flat(variables, scopes, logs)
+    return FactoredEnergy(zeros.observe(model.evidence), family.tree)
+
+
+def _live_conditionals(live_cliques: Array, row_sizes: Ints) -> Array:
+    """A row that Q never reaches is left free, so that it is a distribution all the same."""
+    rows = np.repeat(np.arange(len(row_sizes)), row_sizes)
+    reached = scatter_add(rows, live_cliques.astype(np.float32), len(row_sizes)) > 0
+    return live_cliques | ~reached[rows]
 
 
 class _Family(NamedTuple):
-    """Q's cliques, parents first and sepset variables first; and which factors they hold."""
+    """Q's cliques, parents first. Each starts with the `shared` variables of its sepset."""
 
     tree: ClusterGraph
     shared: tuple[int, ...]
-    inside: Bools
+    holds_factor: Bools
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=LAYOUTS_KEPT)
 def _family(structure: Structure, tree: ClusterGraph | None) -> _Family:
-    tree = ClusterGraph([], []) if tree is None else tree
+    if tree is None:
+        tree = ClusterGraph([], [])
     if not tree.is_forest:
         raise InputError("mean field needs a clique tree or forest, but the graph has a loop")
     given = list(tree.scopes(structure)[0].within(structure.free))
     parents = tree.parents()
-    number = {clique: index for index, clique in enumerate(parents)}
-    cliques, shared = [], []
+    position = {clique: index for index, clique in enumerate(parents)}
+    cliques = []
+    shared = []
+    edges = []
     for clique, parent in parents.items():
-        above = [v for v in given[clique] if parent is not None and v in given[parent]]
-        cliques.append(tuple(dict.fromkeys([*above, *given[clique]])))
-        shared.append(len(above))
-    loose = np.setdiff1d(np.flatnonzero(structure.free), Scopes.of(cliques).members).tolist()
-    cliques += zip(loose)
-    edges = [
-        (number[child], number[parent]) for child, parent in parents.items() if parent is not None
-    ]
+        sepset = []
+        if parent is not None:
+            sepset = [variable for variable in given[clique] if variable in given[parent]]
+            edges.append((position[clique], position[parent]))
+        cliques.append(tuple(dict.fromkeys([*sepset, *given[clique]])))
+        shared.append(len(sepset))
+    for variable in np.setdiff1d(np.flatnonzero(structure.free), Scopes.of(cliques).members):
+        cliques.append((int(variable),))
+        shared.append(0)
+    graph = ClusterGraph(map(structure.variables.spell, cliques), edges)
+    return _Family(graph, tuple(shared), _held(structure.free_scopes, cliques))
+
+
+def _held(scopes: Scopes, cliques: list[tuple[int, ...]]) -> Bools:
+    """Which scopes lie within some clique."""
     holders: dict[int, list[frozenset[int]]] = {}
     for members in map(frozenset, cliques):
         for variable in members:
             holders.setdefault(variable, []).append(members)
-    inside = [
-        len(scope) < 2
-        or any(c.issuperset(scope) for c in min(map(holders.__getitem__, scope), key=len))
-        for scope in structure.free_scopes
-    ]
-    graph = ClusterGraph(map(structure.variables.spell, cliques), edges)
-    return _Family(graph, (*shared, *[0] * len(loose)), np.array(inside, bool))
+
+    def is_held(scope: tuple[int, ...]) -> bool:
+        if len(scope) < 2:
+            return True
+        candidates = min((holders[variable] for variable in scope), key=len)
+        return any(clique.issuperset(scope) for clique in candidates)
+
+    return np.array(list(map(is_held, scopes)), bool)
 
 
-@lru_cache(maxsize=2)
-def _recursion(
+class _ConditionalRows(NamedTuple):
+    """The recursion for Q's marginals, and the size and the colour of each conditional's rows."""
+
+    recursion: Recursion
+    sizes: Ints
+    colours: Ints
+
+
+@lru_cache(maxsize=LAYOUTS_KEPT)
+def _conditional_rows(
     structure: Structure, tree: ClusterGraph | None, layout: Layout
-) -> tuple[Recursion, Ints, Ints]:
-    """The recursion, and the size and the colour of each row of each conditional."""
-    cliques, order, counts = layout.graph.clusters, layout.cluster_order, structure.cardinalities
+) -> _ConditionalRows:
+    """For a model's structure, and the layout of Q's cliques."""
+    cliques = layout.graph.clusters
+    order = layout.cluster_order
+    cardinalities = structure.cardinalities
     shared = _family(structure, tree).shared
     recursion = compile_recursion(
-        cliques, shared, layout.cluster_starts, order, structure.free_scopes, counts
+        cliques, shared, layout.cluster_starts, order, structure.free_scopes, cardinalities
     )
-    rows = Scopes.of(scope[:count] for scope, count in zip(cliques, shared, strict=True)).sizes(
-        counts
+    sepsets = Scopes.of(scope[:count] for scope, count in zip(cliques, shared, strict=True))
+    rows = sepsets.sizes(cardinalities)
+    sizes = cliques.sizes(cardinalities) // rows
+    return _ConditionalRows(
+        recursion,
+        sizes=np.repeat(sizes[order], rows[order]),
+        colours=np.repeat(recursion.colours[order], rows[order]).astype(np.int32),
     )
-    sizes, colours = (
-        np.repeat(x[order], rows[order]) for x in (cliques.sizes(counts) // rows, recursion.colours)
-    )
-    return recursion, sizes, colours.astype(np.int32)

@@ -8,23 +8,28 @@ log message out of it.
     ln b_s = (θ_s + Σ_a c_a m_as) / (c_s + Σ_a c_a)
     n_as   = ln b_s − m_as
 
-On a cluster graph this is sum-product belief propagation. Any other term of F enters through its
-tangent at the current beliefs, which adds to θ.
+On a cluster graph this is sum-product belief propagation: Koller and Friedman's equation 11.10. Any
+other term of F enters through its tangent at the current beliefs, which adds to θ.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 
 from varinf._base.arrays import Array
 from varinf._base.errors import InputError
-from varinf._base.precision import compiled, precise
-from varinf.functionals.equations import constraints, value
-from varinf.functionals.functional import LEAST_TOTAL, Beliefs, Functional, Multipliers, Point
-from varinf.operator.domains import LOG, SUM, Domain, finite_or_zero, gather, log_or_zero
+from varinf._base.precision import compiled
+from varinf._base.pytree import STATIC
+from varinf.functionals.equations import require_shapes, value
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Beliefs, Multipliers, Point
+from varinf.functionals.regional import RegionFunctional
+from varinf.functionals.tangents import linearized, total_counts
+from varinf.operator.domains import LOG, SUM, Domain, finite_or_zero, gather, largest, scaled
+from varinf.operator.groups import ClusterGroup
 from varinf.operator.operator import Operator
-from varinf.operator.segments import STATIC
 
 
 @jax.tree_util.register_dataclass
@@ -32,129 +37,92 @@ from varinf.operator.segments import STATIC
 class Update:
     """The four equations for one functional, in plain numbers or in logs.
 
-    `tables` are θ_a / c_a and θ_s / (c_s + Σ c_a), as plain numbers scaled to a largest entry of 1.
-    `powers` are c_a / (c_s + Σ c_a) on each link entry, or None if all are 1.
+    Attributes:
+        groups: θ_a / c_a. As plain numbers, each table is scaled to a largest entry of 1.
+        sepset_tables: θ_s / (c_s + Σ c_a), scaled likewise.
+        powers: c_a / (c_s + Σ c_a) on each link entry, or None if all are 1.
     """
 
     domain: Domain = field(metadata=STATIC)
     operator: Operator
-    tables: Beliefs
+    groups: tuple[ClusterGroup, ...]
+    sepset_tables: Array
     powers: Array | None
 
     @classmethod
     def of(cls, functional: Functional, domain: Domain = LOG) -> "Update":
         if not functional.closed:
             raise InputError("here the messages depend on the beliefs too: use `linearized` first")
-        operator, (clusters, sepsets), powers = functional.operator, functional.tables, None
+        functional = cast(RegionFunctional, functional)
+        operator = functional.operator
+        groups = functional.groups
+        sepsets = functional.sepset_tables
+        powers = None
         if functional.weighted:
-            totals = total_counts(functional)
-            clusters = scaled(clusters, 1 / operator.clusters.expand(functional.counts.clusters))
-            sepsets = scaled(sepsets, 1 / operator.sepsets.expand(totals))
-            powers = link_counts(functional) / operator.select(operator.sepsets.expand(totals))
+            totals = operator.sepsets.expand(total_counts(functional))
+            groups = functional.powered_groups(1 / functional.counts.clusters)
+            sepsets = scaled(sepsets, 1 / totals)
+            powers = link_counts(functional) / operator.select(totals)
         if domain is not LOG:
-            clusters = domain.from_logs(operator.clusters.shifted(clusters))
             sepsets = domain.from_logs(operator.sepsets.shifted(sepsets))
-        return cls(domain, operator, Beliefs(clusters, sepsets), powers)
+        groups = tuple(group.converted(domain) for group in groups)
+        return cls(domain, operator, groups, sepsets, powers)
 
     def clusters(self, incoming: Array) -> Array:
-        """b_a, not normalised."""
-        return self.operator.absorb(self.domain, self.tables.clusters, incoming)
+        """ln b_a, not normalised. Nothing else here forms the clusters' tables."""
+        tables = jnp.concatenate([group.dense().ravel() for group in self.groups])
+        return self.operator.absorb(self.domain, tables, incoming)
 
     def outgoing(self, incoming: Array) -> Array:
         """m, not normalised."""
-        return self.operator.send(self.domain, self.tables.clusters, incoming)
+        return self.operator.send(self.domain, self.groups, incoming)
 
     def sepsets(self, outgoing: Array) -> Array:
         """b_s, not normalised."""
-        domain, operator = self.domain, self.operator
+        domain = self.domain
         if self.powers is None:
-            return operator.collect(domain.product, self.tables.sepsets, outgoing)
+            return self.operator.collect(domain.product, self.sepset_tables, outgoing)
         terms = scaled(domain.to_logs(outgoing), self.powers)
-        return domain.from_logs(operator.collect(SUM, domain.to_logs(self.tables.sepsets), terms))
+        logs = self.operator.collect(SUM, domain.to_logs(self.sepset_tables), terms)
+        return domain.from_logs(logs)
 
     def incoming(self, outgoing: Array) -> Array:
         """n. In plain numbers no entry is above 1, so a product that underflows stays small."""
         incoming = self.domain.over(self.operator.select(self.sepsets(outgoing)), outgoing)
-        return (
-            incoming
-            if self.powers is None
-            else self.operator.links.normalize(self.domain, incoming)
-        )
+        if self.powers is None:
+            return incoming
+        return self.operator.links.normalize(self.domain, incoming)
 
-
-def scaled(logs: Array, factor: Array) -> Array:
-    """factor × logs, where a zero stays a zero whatever the power."""
-    return jnp.where(logs == -jnp.inf, -jnp.inf, factor * finite_or_zero(logs))
+    def log_totals(self, incoming: Array, outgoing: Array) -> Array:
+        """In logs: ln Z_a, the sum of each b_a before it is normalised. Any link gives it."""
+        operator = self.operator
+        count = operator.clusters.count
+        by_link = operator.links.log_sum(incoming + outgoing)
+        degrees = SUM.segments(jnp.ones_like(by_link), operator.link_clusters, count)
+        linked = SUM.segments(by_link, operator.link_clusters, count) / jnp.maximum(degrees, 1)
+        # A cluster with no link is always in the last group.
+        alone = operator.rest.tables.log_sum(jnp.asarray(self.groups[-1].dense()))
+        return jnp.where(degrees > 0, linked, jnp.pad(alone, (count - len(alone), 0)))
 
 
 def link_counts(functional: Functional) -> Array:
     """c_a at each entry of each link."""
-    operator = functional.operator
-    if not functional.weighted:
+    if isinstance(functional, RegionFunctional) and not functional.weighted:
         return 1
-    return operator.links.expand(
-        gather(jnp.asarray(functional.counts.clusters), operator.link_clusters)
-    )
-
-
-def total_counts(functional: Functional) -> Array:
-    """c_s + Σ_a c_a for each sepset."""
-    operator, counts = functional.operator, jax.tree.map(jnp.asarray, functional.counts)
-    return SUM.scatter(
-        counts.sepsets, operator.link_sepsets, gather(counts.clusters, operator.link_clusters)
-    )
-
-
-def masses(functional: Functional, beliefs: Beliefs) -> Array:
-    """The probability that each cluster entry's table is conditional on; usually 1."""
-    conditionals = functional.conditionals
-    return (
-        1
-        if conditionals is None
-        else gather(conditionals.marginals(beliefs.clusters), conditionals.above)
-    )
-
-
-def with_tangents(functional: Functional, sepsets: Array, counts: Array) -> Functional:
-    """Raise the sepsets' counting numbers to `counts`, and put the tangent at `sepsets` in the
-    place of the entropy given up. The new functional lies below the old one, and touches it
-    there."""
-    raised = functional.operator.sepsets.expand(counts - functional.counts.sepsets)
-    logs = jnp.log(jnp.maximum(sepsets, jnp.finfo(sepsets.dtype).tiny))
-    return replace(
-        functional,
-        tables=functional.tables._replace(sepsets=functional.tables.sepsets + raised * logs),
-        counts=functional.counts._replace(sepsets=counts),
-        weighted=True,
-        flat_sepsets=False,
-    )
-
-
-@precise
-def linearized(functional: Functional, beliefs: Beliefs) -> Functional:
-    """A functional of tables and counting numbers alone, with the same slope at these beliefs."""
-    if functional.terms:
-        slopes = jax.grad(value, 1)(functional, beliefs)
-        mass, regions = masses(functional, beliefs), functional.operator.regions
-        slopes = slopes._replace(clusters=slopes.clusters / jnp.where(mass > 0, mass, jnp.inf))
-        tables = (
-            jnp.where(live, slope + segments.expand(c) * (log_or_zero(b) + 1), -jnp.inf)
-            for segments, c, b, slope, live in zip(
-                regions, functional.counts, beliefs, slopes, functional.live, strict=True
-            )
-        )
-        functional = replace(functional, tables=Beliefs(*tables), extra=(), own_entropy=None)
-    if functional.flat_sepsets:
-        counts = functional.counts.sepsets
-        counts = jnp.where(total_counts(functional) < LEAST_TOTAL, jnp.maximum(counts, 0), counts)
-        functional = with_tangents(functional, beliefs.sepsets, counts)
-    return functional
+    operator = functional.operator
+    counts = gather(jnp.asarray(functional.counts.clusters), operator.link_clusters)
+    return operator.links.expand(counts)
 
 
 def incoming_of(functional: Functional, multipliers: Multipliers) -> Array:
     """n = −λ / c_a, with -inf at the entries ruled out."""
-    live = functional.operator.select(functional.live.sepsets)
+    live = functional.operator.select(functional.live_sepsets)
     return jnp.where(live, -multipliers.links / link_counts(functional), -jnp.inf)
+
+
+def multipliers_of(functional: Functional, incoming: Array) -> Multipliers:
+    """λ = −c_a n, with 0 at the entries ruled out."""
+    return Multipliers(-link_counts(functional) * finite_or_zero(incoming))
 
 
 def point_of(functional: Functional, incoming: Array, outgoing: Array | None = None) -> Point:
@@ -162,28 +130,64 @@ def point_of(functional: Functional, incoming: Array, outgoing: Array | None = N
 
     `outgoing` spares a sweep, if the messages that `incoming` gives rise to are known.
     """
-    update, operator = Update.of(functional), functional.operator
-    outgoing = update.outgoing(incoming) if outgoing is None else outgoing
-    beliefs = Beliefs(
-        operator.clusters.softmax(update.clusters(incoming)),
-        operator.sepsets.softmax(update.sepsets(outgoing)),
-    )
-    return Point(beliefs, Multipliers(-link_counts(functional) * finite_or_zero(incoming)))
+    update = Update.of(functional)
+    operator = functional.operator
+    if outgoing is None:
+        outgoing = update.outgoing(incoming)
+    clusters = None
+    if functional.has_dense:
+        clusters = operator.clusters.softmax(update.clusters(incoming))
+    sepsets = operator.sepsets.softmax(update.sepsets(outgoing))
+    return Point(Beliefs(clusters, sepsets), multipliers_of(functional, incoming))
 
 
 @compiled
-def completed(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Multipliers:
-    """The same λ_as, with the normalisation multipliers that best cancel ∂J/∂b."""
-    slope, operator, links = (
-        jax.grad(value, 1)(functional, beliefs),
-        functional.operator,
-        multipliers.links,
-    )
-    return Multipliers(
+def with_clusters(functional: Functional, point: Point) -> Point:
+    """The point with its cluster beliefs formed, if they were left implied."""
+    if point.beliefs.clusters is not None:
+        return point
+    update = Update.of(linearized(functional, point.beliefs))
+    logs = update.clusters(incoming_of(functional, point.multipliers))
+    clusters = functional.operator.clusters.softmax(logs)
+    return point._replace(beliefs=point.beliefs._replace(clusters=clusters))
+
+
+def completed(functional: Functional, point: Point) -> tuple[Point, Array]:
+    """The point with the normalisation multipliers that best cancel ∂J/∂b; and J there."""
+    operator = functional.operator
+    beliefs = point.beliefs
+    links = point.multipliers.links
+    if beliefs.clusters is None:
+        return _completed_by_messages(cast(RegionFunctional, functional), point)
+    height, slope = jax.value_and_grad(value, 1)(functional, beliefs)
+    multipliers = Multipliers(
         links,
         operator.clusters.sum(beliefs.clusters * operator.absorb(LOG, slope.clusters, -links)),
         operator.sepsets.sum(beliefs.sepsets * operator.collect(SUM, slope.sepsets, links)),
     )
+    prices = jnp.sum(links * functional.constraints(beliefs).links)
+    return Point(beliefs, multipliers), height - prices
+
+
+def _completed_by_messages(functional: RegionFunctional, point: Point) -> tuple[Point, Array]:
+    """With the cluster beliefs implied, J takes its dual form, which needs only `send`:
+
+    J = Σ_a c_a ln Z_a + Σ_s (⟨b_s, θ_s + Σ_a λ_as⟩ + c_s H(b_s))
+    """
+    operator = functional.operator
+    counts = functional.counts
+    links = point.multipliers.links
+    update = Update.of(linearized(functional, point.beliefs))
+    incoming = incoming_of(functional, point.multipliers)
+    clusters = counts.clusters * update.log_totals(incoming, update.outgoing(incoming))
+
+    beliefs = point.beliefs.sepsets
+    priced = operator.collect(SUM, finite_or_zero(functional.sepset_tables), links)
+    sepsets = operator.sepsets.sum(beliefs * priced)
+    sepsets += counts.sepsets * operator.sepsets.entropies(beliefs)
+
+    multipliers = Multipliers(links, clusters - counts.clusters, sepsets - counts.sepsets)
+    return Point(point.beliefs, multipliers), functional.constant + clusters.sum() + sepsets.sum()
 
 
 @compiled
@@ -202,22 +206,47 @@ def messages_from_multipliers(functional: Functional, multipliers: Multipliers) 
 @compiled
 def multipliers_from_messages(functional: Functional, messages: Array) -> Multipliers:
     """λ_as = c_a (m_as − ln b_s): on a cluster graph, minus the log message *into* the cluster."""
-    return completed(functional, *point_of(functional, Update.of(functional).incoming(messages)))
+    point = point_of(functional, Update.of(functional).incoming(messages))
+    return completed(functional, point.without_clusters())[0].multipliers
 
 
 @compiled
 def residual(functional: Functional, beliefs: Beliefs, multipliers: Multipliers) -> Array:
     """How far a point is from stationary, as a probability.
 
-    It is the larger of the worst violated constraint and the worst distance of a belief from the
-    one that the multipliers imply. It depends on no solver, step size or parameterisation.
+        max(|constraints(b)|, |b − implied(λ)|)
+
+    It depends on no solver, step size or parameterisation. It cannot see a tiny belief that is
+    still growing, so `solve` also tests for that, in logs, before it says `converged`.
+
+    Args:
+        functional: what is optimised.
+        beliefs: flat, as a `Solution` has them.
+        multipliers: of which only `links` is used.
+
+    Returns:
+        A scalar; inf if anything is NaN.
+
+    Example:
+        >>> import varinf as vi
+        >>> bethe = vi.Bethe(vi.examples.misconception())
+        >>> run = vi.solve(bethe)
+        >>> print(residual(bethe, run.beliefs, run.multipliers) < 1e-9)
+        True
+
+    Source:
+        Koller and Friedman (2009), section 11.2.1, give the conditions that it measures.
     """
-    implied = implied_beliefs(linearized(functional, beliefs), multipliers)
-    clusters = masses(functional, beliefs) * (beliefs.clusters - implied.clusters)
-    gaps = [*constraints(functional, beliefs), clusters, beliefs.sepsets - implied.sepsets]
+    require_shapes(functional, beliefs, multipliers)
+    operator = functional.operator
+    update = Update.of(linearized(functional, beliefs))
+    incoming = incoming_of(functional, multipliers)
+    outgoing = update.outgoing(incoming)
+    gaps = [beliefs.sepsets - operator.sepsets.softmax(update.sepsets(outgoing))]
+    if beliefs.clusters is None:
+        gaps.append(operator.links.softmax(incoming + outgoing) - operator.select(beliefs.sepsets))
+    else:
+        implied = operator.clusters.softmax(update.clusters(incoming))
+        gaps.append(functional.masses(beliefs) * (beliefs.clusters - implied))
+        gaps.extend(functional.constraints(beliefs))
     return largest(jnp.concatenate(gaps))
-
-
-def largest(gaps: Array) -> Array:
-    """The largest magnitude, or inf if any is NaN."""
-    return jnp.where(jnp.isnan(gaps), jnp.inf, jnp.abs(gaps)).max(initial=0)

@@ -97,7 +97,7 @@ def join_graph(model: Structured, max_cluster: int, order: OrderChoice = "search
     partition = Partition(structure.cardinalities.tolist(), Cap(max_cluster))
     buckets = mini_buckets(structure.free_scopes, ranked, partition)
     scopes = buckets.scopes
-    edges = [(i, j, scopes[i][:1]) for i, j, _ in buckets.ties]
+    edges = [(i, j, scopes[i][:1]) for i, j, _ in buckets.sibling_edges]
     # A mini-bucket that only passes a message on is absorbed by the owner of its child.
     owners = list(range(len(scopes)))
     for child, parent in enumerate(buckets.parents):

@@ -30,14 +30,14 @@ class MiniBuckets(NamedTuple):
         scopes: the variables of each.
         parents: where each sends its message, or -1 if that is a constant.
         homes: where each factor goes, or -1 for a constant.
-        ties: pairs of mini-buckets of one variable, forming a tree for each variable, with the
-            variables that they share.
+        sibling_edges: pairs of mini-buckets of one variable, forming a tree for each variable,
+            with the variables that they share.
     """
 
     scopes: list[tuple[int, ...]]
     parents: list[int]
     homes: list[int]
-    ties: list[tuple[int, int, tuple[int, ...]]]
+    sibling_edges: list[tuple[int, int, tuple[int, ...]]]
 
 
 class Partition:
@@ -140,7 +140,7 @@ def mini_buckets(
         add(scope)
     factor_count = len(goes_to)
     scopes: list[tuple[int, ...]] = []
-    ties = []
+    sibling_edges = []
     for variable in order:
         tables = buckets.pop(variable, {})
         first = len(scopes)
@@ -151,9 +151,12 @@ def mini_buckets(
             scopes.append(tuple(sorted(joined, key=rank.__getitem__)))
             add(scopes[-1][1:])
         if len(scopes) > first + 1:
-            ties += _spanning_tree(scopes, range(first, len(scopes)))
+            sibling_edges += _spanning_tree(scopes, range(first, len(scopes)))
     return MiniBuckets(
-        scopes, parents=goes_to[factor_count:], homes=goes_to[:factor_count], ties=ties
+        scopes,
+        parents=goes_to[factor_count:],
+        homes=goes_to[:factor_count],
+        sibling_edges=sibling_edges,
     )
 
 

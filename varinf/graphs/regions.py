@@ -4,15 +4,18 @@ Outer regions are called clusters and inner ones sepsets. A link says that a clu
 marginalise to a sepset's.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from varinf._base.arrays import Floats, Ints
+from varinf._base.errors import InputError
 from varinf.graphs.clusters import ClusterGraph, assign_factors
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure
+from varinf.graphs.variables import Name
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,3 +66,34 @@ def cluster_regions(structure: Structure, graph: ClusterGraph) -> RegionGraph:
     ends = np.array(graph.edges, np.int64).reshape(-1)
     links = np.stack([ends, np.arange(len(ends)) // 2], axis=1)[np.argsort(ends, kind="stable")]
     return RegionGraph(clusters, sepsets, links, assign_factors(structure, clusters))
+
+
+def given_regions(
+    structure: Structure,
+    clusters: Sequence[Sequence[Name]],
+    sepsets: Sequence[Sequence[Name]],
+    links: Iterable[tuple[int, int]] | None,
+) -> RegionGraph:
+    """A user's regions, by name. With no `links`, a sepset is linked to all that hold it."""
+    variables = structure.variables
+    outer = [variables.indices(scope) for scope in clusters]
+    inner = [variables.indices(scope) for scope in sepsets]
+    holders: list[set[int]] = [set() for _ in range(len(variables))]
+    for cluster, scope in enumerate(outer):
+        for variable in scope:
+            holders[variable].add(cluster)
+    for variable in np.flatnonzero(structure.free).tolist():
+        if not holders[variable]:
+            raise InputError(f"no cluster holds variable {variables.names[variable]}")
+    possible: set[tuple[int, int]] = set()
+    for sepset, scope in enumerate(inner):
+        above = set.intersection(*(holders[variable] for variable in scope)) if scope else set()
+        if not above:
+            raise InputError(f"sepset {tuple(sepsets[sepset])} is empty, or no cluster holds it")
+        possible.update((cluster, sepset) for cluster in above)
+    chosen = possible if links is None else {(cluster, sepset) for cluster, sepset in links}
+    if not chosen <= possible:
+        raise InputError(f"link {min(chosen - possible)} is not from a cluster to a sepset in it")
+    pairs = np.array(sorted(chosen), np.int64).reshape(-1, 2)
+    scopes = Scopes.of(outer)
+    return RegionGraph(scopes, Scopes.of(inner), pairs, assign_factors(structure, scopes))

@@ -175,7 +175,7 @@ def placed_entries(
     return region_entries, project(regions.take(homes), parts, cardinalities, part_starts)
 
 
-def seats(scopes: Scopes, cardinalities: Ints) -> tuple[Ints, Ints, Ints]:
+def factor_graph_links(scopes: Scopes, cardinalities: Ints) -> tuple[Ints, Ints, Ints]:
     """The links of the factor graph. A link entry is one state of one member of one scope.
 
     Returns:

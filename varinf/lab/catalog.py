@@ -76,6 +76,9 @@ SOLVERS: dict[str, Callable[..., Solver | None]] = {
     "natural": lambda **settings: vi.Gradient(natural=True, **settings),
     "gradient": _gradient,
     "double-loop": lambda **settings: vi.DoubleLoop(**settings),
+    "coordinate-ascent": lambda **settings: vi.solvers.CoordinateAscent(**settings),
+    "anderson": lambda **settings: vi.solvers.Anderson(**settings),
+    "sparse-newton": lambda: vi.solvers.SparseNewton(),
     "newton": lambda **settings: vi.Newton(**settings),
 }
 """The values of `--solver` and of a config's `use`. None stands for the default of `solve`."""
@@ -83,5 +86,5 @@ SOLVERS: dict[str, Callable[..., Solver | None]] = {
 COMPARED_SOLVERS = ("fixed-point", "adam")
 """Those that `varinf compare` runs unless it is told otherwise."""
 
-SOLVE_OPTIONS = ("tol", "max_steps", "check_every")
+SOLVE_OPTIONS = ("tol", "max_steps", "max_work", "seconds", "check_every")
 """The keys of a config's solver that go to `solve`, and not to the solver itself."""

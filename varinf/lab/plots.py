@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 
 from varinf.lab.canvas import LOG_FLOOR, Picture, legend, panels, style
 from varinf.solvers import Solution
-from varinf.solvers.loop import filled
 
 if TYPE_CHECKING:
     from varinf.bounding import Bounds
@@ -26,7 +25,7 @@ def plot_runs(
     residual_axes = grid[0, -1]
     handles: dict[str, Artist] = {}
     for index, (name, run) in enumerate(runs.items()):
-        trace = filled(run.trace)
+        trace = run.trace.filled()
         work = np.maximum(trace.work, 1)
         (line,) = residual_axes.plot(work, np.maximum(trace.residual, LOG_FLOOR), **style(index))
         handles[f"{name} ({run.status})"] = line

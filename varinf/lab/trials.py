@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import varinf as vi
@@ -58,21 +58,8 @@ def try_functional(entry: Entry) -> None:
 
 def try_solver(entry: Entry) -> None:
     vi.solvers.driver.check_limits(**entry.solve_options)
-    solver = entry.solver()
-    if solver is not None and not entry.is_users:
-        solver.prepare(vi.Bethe(vi.examples.misconception()))
-        _check_whole_numbers(solver)
+    entry.solver()
 
 
 def try_bound(entry: Entry) -> None:
     vi.bounding.interval.check_effort(**entry.arguments)
-
-
-def _check_whole_numbers(solver: vi.solvers.Solver) -> None:
-    """A count given as 2.5 would only fail once the solver is compiled."""
-    for setting in fields(solver):  # type: ignore[arg-type]
-        value = getattr(solver, setting.name)
-        if setting.type is bool and not isinstance(value, bool):
-            raise InputError("expected true or false")
-        if setting.type in (int, int | None) and not isinstance(value, setting.type):  # type: ignore[arg-type]
-            raise InputError("expected a whole number")

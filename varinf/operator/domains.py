@@ -58,6 +58,11 @@ def gather(values: Array, index: Array) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """a @ b at the arrays' full precision, which accelerators do not use by default."""
+    return jnp.matmul(a, b, precision="highest")
+
+
 def log_or_zero(values: Array) -> Array:
     """ln x, or 0 where x is 0: the log that makes 0 ln 0 = 0, in values and in gradients."""
     return jnp.log(jnp.where(values == 0, 1, values))
@@ -73,6 +78,16 @@ def finite_or_zero(logs: Array) -> Array:
     return jnp.where(logs == -jnp.inf, 0, logs)
 
 
+def scaled(logs: Array, factor: Array) -> Array:
+    """factor × logs, where a zero stays a zero whatever the power."""
+    return jnp.where(logs == -jnp.inf, -jnp.inf, factor * finite_or_zero(logs))
+
+
+def largest(gaps: Array) -> Array:
+    """The largest magnitude, or inf if any is NaN."""
+    return jnp.where(jnp.isnan(gaps), jnp.inf, jnp.abs(gaps)).max(initial=0)
+
+
 class Domain:
     """Plain numbers: fast, and right only while nothing underflows."""
 
@@ -80,6 +95,7 @@ class Domain:
     product = PRODUCT
 
     def times(self, x: Array, y: Array) -> Array:
+        """x y."""
         return self.product.combine(x, y)
 
     def over(self, x: Array, y: Array) -> Array:
@@ -89,6 +105,14 @@ class Domain:
     def mix(self, x: Array, y: Array, share: Array) -> Array:
         """(1 − share) x + share y."""
         return (1 - share) * x + share * y
+
+    def plus(self, x: Array, y: Array) -> Array:
+        """x + y."""
+        return x + y
+
+    def total(self, values: Array) -> Array:
+        """The sum over the last axis."""
+        return self.sum(values, Monoid.fold, lambda top: top[..., None])
 
     def sum(self, values: Array, reduce: Reduce, expand: Expand) -> Array:
         """The sum over the groups that `reduce` forms; `expand` hands a group's value back."""
@@ -113,6 +137,9 @@ class LogDomain(Domain):
     def over(self, x: Array, y: Array) -> Array:
         return x - finite_or_zero(y)
 
+    def plus(self, x: Array, y: Array) -> Array:
+        return jnp.logaddexp(x, y)
+
     def mix(self, x: Array, y: Array, share: Array) -> Array:
         return jnp.logaddexp(x + jnp.log1p(-share), y + jnp.log(share))
 
@@ -130,4 +157,5 @@ class LogDomain(Domain):
         return jnp.exp(values)
 
 
-PLAIN, LOG = Domain(), LogDomain()
+PLAIN = Domain()
+LOG = LogDomain()

@@ -1,8 +1,9 @@
 """A region graph compiled, once and on the host, to an operator and the maps in and out of it."""
 
-import math
+import hashlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +14,20 @@ from varinf.graphs.regions import RegionGraph
 from varinf.graphs.scopes import Scopes, kept_entries, project
 from varinf.graphs.structure import Structure
 from varinf.models.results import Tables
-from varinf.operator.operator import Block, Operator
-from varinf.operator.segments import DENSE_ENTRIES, Segments
+from varinf.operator.arrangement import Arrangement, arrange
+from varinf.operator.operator import Operator
+from varinf.operator.ragged import RaggedMap
+from varinf.operator.segments import Segments
 
-_MAX_BLOCKS = 3
-_MAX_PORTS = 8
-_MAX_BLOCK_RANK = 6
 # Solvers hold several vectors over the entries, and the index maps are built in 64 bits.
 _BYTES_PER_ENTRY = 100
 _BYTES_PER_INDEX = 40
+_LARGEST_LOG2_SIZE = 200
+"""Sizes are capped here before they are added up, so that the sum is finite."""
 
 
 class Placement(NamedTuple):
-    """Entry `sources[i]` of the model's flat tables adds to entry `targets[i]` of the regions'.
+    """Entry `sources[i]` of some flat tables agrees with entry `targets[i]` of the regions'.
 
     The regions' vector is the clusters, then the sepsets, then one entry for the constants.
     """
@@ -34,11 +36,28 @@ class Placement(NamedTuple):
     sources: Ints
 
 
+class Incidence(NamedTuple):
+    """The whole operator as index arrays, blocks included, for work on the host.
+
+    Cluster entry `entries[i]` sums into link entry `link_entries[i]`, and link entry j is a copy of
+    sepset entry `sepset_entries[j]`.
+    """
+
+    entries: Ints
+    link_entries: Ints
+    sepset_entries: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where each cluster, sepset and link of `graph` starts in its flat vector.
+    """Where each cluster, sepset and link of `graph` lies in its flat vector. Compared by content.
 
-    The operator keeps like regions together; `cluster_order` and `sepset_order` list them its way.
+    Attributes:
+        cluster_order: the graph's clusters in the order of the cluster vector, which keeps like
+            ones together. `sepset_order` and `link_order` are the same for the other two vectors.
+        cluster_starts: where each of the graph's clusters starts in the cluster vector.
+        factors: places the model's tables in the regions.
+        states: places each variable's states in the smallest region that holds it.
     """
 
     structure: Structure
@@ -46,6 +65,7 @@ class Layout:
     operator: Operator
     cluster_order: Ints
     sepset_order: Ints
+    link_order: Ints
     cluster_starts: Ints
     sepset_starts: Ints
     link_starts: Ints
@@ -55,15 +75,34 @@ class Layout:
     @classmethod
     def of(cls, structure: Structure, graph: RegionGraph) -> "Layout":
         """Compile a region graph, refusing first if its beliefs would not fit in memory."""
-        counts = structure.cardinalities
-        clusters, sepsets = (s.within(structure.free) for s in (graph.clusters, graph.sepsets))
-        _require_room(graph, (clusters + sepsets).log2_sizes(counts))
-        operator, *orders = _compile(clusters, sepsets, graph.links, counts)
-        split, size = operator.clusters.size, operator.clusters.size + operator.sepsets.size
-        starts = np.concatenate([orders[2], split + orders[3], [size]])
+        cardinalities = structure.cardinalities
+        clusters = graph.clusters.within(structure.free)
+        sepsets = graph.sepsets.within(structure.free)
+        _require_memory(graph, (clusters + sepsets).log2_sizes(cardinalities))
+        arranged = arrange(clusters, sepsets, graph.links, cardinalities)
+        operator = _operator(arranged, clusters, sepsets, graph.links, cardinalities)
+
         regions = clusters + sepsets + Scopes.of([()])
-        fields: list[Any] = [*orders, *placements(structure, regions, starts, graph.homes)]
-        return cls(structure, graph, operator, *fields)
+        cluster_size = operator.clusters.size
+        constants = cluster_size + operator.sepsets.size
+        starts = np.concatenate(
+            [arranged.clusters.starts, cluster_size + arranged.sepsets.starts, [constants]]
+        )
+        variables = Scopes.singles(np.arange(len(cardinalities)))
+        holders = regions.smallest_holders(cardinalities)
+        return cls(
+            structure=structure,
+            graph=graph,
+            operator=operator,
+            cluster_order=_int32(arranged.clusters.order),
+            sepset_order=_int32(arranged.sepsets.order),
+            link_order=_int32(arranged.links.order),
+            cluster_starts=_int32(arranged.clusters.starts),
+            sepset_starts=_int32(arranged.sepsets.starts),
+            link_starts=_int32(arranged.links.starts),
+            factors=_place(structure, structure.scopes, regions, starts, graph.homes),
+            states=_place(structure, variables, regions, starts, holders),
+        )
 
     def cluster_tables(self, flat: Array) -> Tables:
         """A vector over the clusters, by cluster."""
@@ -78,122 +117,129 @@ class Layout:
         scopes = self.graph.sepsets.take(self.graph.links[:, 1])
         return Tables(self.structure, scopes, self.link_starts, flat)
 
-    def marginals(self, clusters: Array, sepsets: Array) -> Array:
+    @property
+    def region_sizes(self) -> Ints:
+        """The entries of each cluster and then each sepset, in the order of the vectors."""
+        cardinalities = self.structure.cardinalities
+        clusters = self.graph.clusters.sizes(cardinalities)[self.cluster_order]
+        sepsets = self.graph.sepsets.sizes(cardinalities)[self.sepset_order]
+        return np.concatenate([clusters, sepsets])
+
+    @cached_property
+    def marginals_need_clusters(self) -> bool:
+        """Whether some variable is in no sepset."""
+        return bool((self.states.targets < self.operator.clusters.size).any())
+
+    def marginals(self, clusters: Array | None, sepsets: Array) -> Array:
         """Every variable's distribution, from the smallest region that holds it."""
         xp = namespace(clusters, sepsets)
-        beliefs = xp.concatenate([clusters, sepsets, xp.ones(1, clusters.dtype)])
-        entries, states = self.states
-        return scatter_add(states, beliefs[entries], len(self.structure.allowed))
+        parts = [sepsets, xp.ones(1, sepsets.dtype)]
+        entries = self.states.targets
+        if self.marginals_need_clusters:
+            parts.insert(0, clusters)
+        else:
+            entries = entries - self.operator.clusters.size
+        values = xp.concatenate(parts)[entries]
+        return scatter_add(self.states.sources, values, len(self.structure.allowed))
+
+    @cached_property
+    def incidence(self) -> Incidence:
+        """The operator as index arrays."""
+        operator = self.operator
+        columns = np.arange(operator.width, dtype=np.int32)
+        sepset_entries = (operator.width * operator.sepset_rows[:, None] + columns).ravel()
+        if not operator.blocks:
+            return Incidence(operator.rest.entries, operator.rest.link_entries, sepset_entries)
+        cardinalities = self.structure.cardinalities
+        clusters, sepsets = self.graph.links[self.link_order].T
+        wholes = self.graph.clusters.take(clusters)
+        parts = self.graph.sepsets.take(sepsets)
+        entries = ranges(self.cluster_starts[clusters], wholes.sizes(cardinalities))
+        link_entries = project(wholes, parts, cardinalities, self.link_starts[self.link_order])
+        return Incidence(_int32(entries), _int32(link_entries), sepset_entries)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal just for equal layouts."""
+        graph = self.graph
+        digest = hashlib.sha1(self.structure.digest + repr(self.operator.blocks).encode())
+        scopes = graph.clusters + graph.sepsets
+        sizes = np.array([len(graph.clusters), len(graph.sepsets), len(graph.links)])
+        for array in (sizes, scopes.arities, scopes.members, graph.links, graph.homes):
+            digest.update(np.ascontiguousarray(array).ravel().data)
+        return digest.digest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Layout) and self.digest == other.digest)
 
 
-def _require_room(graph: RegionGraph, log2_sizes: Floats) -> None:
-    entries = np.exp2(np.minimum(log2_sizes, 200))
+def _require_memory(graph: RegionGraph, log2_sizes: Floats) -> None:
+    entries = np.exp2(np.minimum(log2_sizes, _LARGEST_LOG2_SIZE))
     indices = entries[graph.links[:, 0]].sum() + entries[graph.homes[graph.homes >= 0]].sum()
     require(_BYTES_PER_ENTRY * entries.sum() + _BYTES_PER_INDEX * indices, "this functional")
-    if (most := max(indices, entries.sum())) >= 2**31:
+    most = max(indices, entries.sum())
+    if most >= 2**31:
         raise TooLargeError(f"this functional needs {most:.3g} indices; the limit is 2^31")
 
 
-def _compile(clusters: Scopes, sepsets: Scopes, links: Ints, counts: Ints) -> tuple[Any, ...]:
-    """The operator, then the orders and the starts of a `Layout`."""
-    blocks, cluster_order, link_order = _blocks(clusters, sepsets, links, counts)
-    cluster_sizes, sepset_sizes = clusters.sizes(counts), sepsets.sizes(counts)
-    _, kind, often = np.unique(sepset_sizes, return_inverse=True, return_counts=True)
-    sepset_order = np.lexsort((sepset_sizes, -(often[kind] * sepset_sizes)))
-    link_sizes = sepset_sizes[links[:, 1]]
-    cluster_starts = _starts(cluster_sizes, cluster_order)
-    sepset_starts = _starts(sepset_sizes, sepset_order)
-
-    owner, sepset = links[link_order].T
-    rest = link_order[sum(block.count * len(block.ports) for block in blocks) :]
-    wholes, parts = links[rest].T
-    dense_entries = sum(block.count * math.prod(block.shape) for block in blocks)
+def _operator(
+    arranged: Arrangement, clusters: Scopes, sepsets: Scopes, links: Ints, cardinalities: Ints
+) -> Operator:
+    link_clusters, link_sepsets = links[arranged.links.order].T
+    sepset_sizes = arranged.sepsets.sizes
     width = int(np.gcd.reduce(sepset_sizes, initial=0)) or 1
-    slots = offsets(link_sizes[rest])[:-1]
-    operator = Operator(
-        blocks,
-        width,
-        Segments.of(cluster_sizes[cluster_order]),
-        Segments.of(sepset_sizes[sepset_order]),
-        Segments.of(link_sizes[link_order]),
-        *_int32(
-            _inverse(cluster_order)[owner],
-            _inverse(sepset_order)[sepset],
-            ranges(sepset_starts[sepset] // width, sepset_sizes[sepset] // width),
-            ranges(cluster_starts[wholes] - dense_entries, cluster_sizes[wholes]),
-            project(clusters.take(wholes), sepsets.take(parts), counts, slots),
+    first_rows = arranged.sepsets.starts[link_sepsets] // width
+    return Operator(
+        blocks=arranged.blocks,
+        rest=_ragged_map(arranged, clusters, sepsets, links, cardinalities),
+        sepsets=Segments.of(sepset_sizes[arranged.sepsets.order]),
+        links=Segments.of(arranged.links.sizes[arranged.links.order]),
+        link_clusters=_int32(arranged.clusters.positions[link_clusters]),
+        link_sepsets=_int32(arranged.sepsets.positions[link_sepsets]),
+        width=width,
+        sepset_rows=_int32(ranges(first_rows, sepset_sizes[link_sepsets] // width)),
+    )
+
+
+def _ragged_map(
+    arranged: Arrangement, clusters: Scopes, sepsets: Scopes, links: Ints, cardinalities: Ints
+) -> RaggedMap:
+    """For the clusters that are in no block."""
+    blocks = arranged.blocks
+    own_clusters = arranged.clusters.order[sum(block.count for block in blocks) :]
+    own_links = arranged.links.order[sum(block.count * len(block.links) for block in blocks) :]
+    wholes, parts = links[own_links].T
+    starts = arranged.clusters.starts[wholes] - sum(block.tables.size for block in blocks)
+    link_starts = offsets(arranged.links.sizes[own_links])
+    return RaggedMap(
+        tables=Segments.of(arranged.clusters.sizes[own_clusters]),
+        link_size=int(link_starts[-1]),
+        entries=_int32(ranges(starts, arranged.clusters.sizes[wholes])),
+        link_entries=_int32(
+            project(clusters.take(wholes), sepsets.take(parts), cardinalities, link_starts[:-1])
         ),
     )
-    link_starts = _starts(link_sizes, link_order)
-    return operator, *_int32(
-        cluster_order, sepset_order, cluster_starts, sepset_starts, link_starts
-    )
 
 
-def placements(
-    structure: Structure, regions: Scopes, starts: Ints, homes: Ints
-) -> tuple[Placement, Placement]:
-    """Place each factor in its home, and each variable in its smallest region.
+def _place(
+    structure: Structure, scopes: Scopes, regions: Scopes, starts: Ints, homes: Ints
+) -> Placement:
+    """Place the table over each scope in its home among the regions, which begin at `starts`.
 
     The last region has no variables, and takes whatever has no free variable.
     """
-    counts, full = structure.cardinalities, structure.variables.cardinalities
-    sizes, everyone = regions.sizes(counts), Scopes.singles(np.arange(len(counts)))
-
-    def place(scopes: Scopes, homes: Ints) -> Placement:
-        parts = scopes.within(structure.free)
-        sources = project(regions.take(homes), parts, counts, offsets(parts.sizes(counts))[:-1])
-        if (structure.observed >= 0).any():
-            sources = kept_entries(scopes, full, structure.allowed)[sources]
-        return Placement(*_int32(ranges(starts[homes], sizes[homes]), sources))
-
-    return place(structure.scopes, homes), place(everyone, regions.smallest_holders(counts))
+    cardinalities = structure.cardinalities
+    parts = scopes.within(structure.free)
+    wholes = regions.take(homes)
+    sources = project(wholes, parts, cardinalities, offsets(parts.sizes(cardinalities))[:-1])
+    if (structure.observed >= 0).any():
+        allowed = kept_entries(scopes, structure.variables.cardinalities, structure.allowed)
+        sources = allowed[sources]
+    return Placement(_int32(ranges(starts[homes], wholes.sizes(cardinalities))), _int32(sources))
 
 
-def _blocks(
-    clusters: Scopes, sepsets: Scopes, links: Ints, counts: Ints
-) -> tuple[tuple[Block, ...], Ints, Ints]:
-    """The largest groups of like clusters, and the orders of clusters and links that lead with
-    them."""
-    wholes, parts = clusters.take(links[:, 0]), sepsets.take(links[:, 1])
-    axes = Scopes(
-        wholes.locate(parts) - np.repeat(wholes.offsets[:-1], parts.arities), parts.arities
-    )
-    ports = Scopes(axes.kinds(), np.bincount(links[:, 0], minlength=len(clusters)))
-    shapes = Scopes(counts[clusters.members], clusters.arities)
-    able = np.flatnonzero((ports.arities <= _MAX_PORTS) & (clusters.arities <= _MAX_BLOCK_RANK))
-    kinds = Scopes.rows(np.stack([shapes.take(able).kinds(), ports.take(able).kinds()], 1)).kinds()
-    entries = np.bincount(kinds, clusters.sizes(counts)[able])
-    blocks, cluster_parts, link_parts = [], [], []
-    loose = np.ones(len(clusters), bool)
-    for kind in np.argsort(-entries, kind="stable")[:_MAX_BLOCKS]:
-        members = able[kinds == kind]
-        # A block costs compile time, so it must carry a fair share of the work.
-        if entries[kind] < max(DENSE_ENTRIES, entries.sum() / 4) and len(members) < len(clusters):
-            break
-        first, degree = ports.offsets[members], ports.arities[members[0]]
-        own = tuple(axes[first[0] + port] for port in range(degree))
-        blocks.append(Block(len(members), shapes[members[0]], own))
-        cluster_parts.append(members)
-        link_parts += [first + port for port in range(degree)]
-        loose[members] = False
-    cluster_order = np.concatenate([*cluster_parts, np.flatnonzero(loose)])
-    return (
-        tuple(blocks),
-        cluster_order,
-        np.concatenate([*link_parts, np.flatnonzero(loose[links[:, 0]])]),
-    )
-
-
-def _inverse(order: Ints) -> Ints:
-    inverse = np.empty_like(order)
-    inverse[order] = np.arange(len(order))
-    return inverse
-
-
-def _starts(sizes: Ints, order: Ints) -> Ints:
-    return offsets(sizes[order])[_inverse(order)]
-
-
-def _int32(*arrays: Ints) -> list[Ints]:
-    return [array.astype(np.int32) for array in arrays]
+def _int32(indices: Ints) -> Ints:
+    return indices.astype(np.int32)

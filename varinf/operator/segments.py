@@ -8,14 +8,25 @@ import numpy as np
 from jax import lax
 
 from varinf._base.arrays import Array, Ints
-from varinf.operator.domains import MAX, PLAIN, SUM, Domain, Monoid, finite_or_zero, gather
+from varinf._base.pytree import STATIC
+from varinf.operator.domains import (
+    LOG,
+    MAX,
+    PLAIN,
+    SUM,
+    Domain,
+    Monoid,
+    finite_or_zero,
+    gather,
+    log_or_zero,
+)
 
 DENSE_ENTRIES = 2**14
 """Like tables are handled as one dense array once they have this many entries between them."""
 _MAX_RUNS = 4
-
-STATIC = {"static": True}
-"""Marks a dataclass field as part of a pytree's structure, not a leaf."""
+"""Each run adds kernels to the program, so only the first few are kept dense."""
+_LEAST_SHARE = 1 / 8
+"""A run is not worth its kernels unless it holds this share of all entries."""
 
 
 @jax.tree_util.register_dataclass
@@ -30,17 +41,24 @@ class Segments:
     @classmethod
     def of(cls, sizes: Ints) -> "Segments":
         """The segments of these sizes."""
-        ends = [*(np.flatnonzero(np.diff(sizes))[:_MAX_RUNS] + 1).tolist(), len(sizes)][:_MAX_RUNS]
-        runs, start = [], 0
-        for end in ends if len(sizes) else ():
-            if (end - start) * sizes[start] < max(
-                DENSE_ENTRIES, sizes.sum() / 8
-            ) and end - start < len(sizes):
+        changes = np.flatnonzero(np.diff(sizes)) + 1
+        ends = np.append(changes, len(sizes))[:_MAX_RUNS].tolist() if len(sizes) else []
+        least_entries = max(DENSE_ENTRIES, _LEAST_SHARE * sizes.sum())
+        runs = []
+        start = 0
+        for end in ends:
+            count = end - start
+            if count * sizes[start] < least_entries and count < len(sizes):
                 break
-            runs.append((end - start, int(sizes[start])))
+            runs.append((count, int(sizes[start])))
             start = end
         rest = sizes[start:]
         return cls(tuple(runs), len(rest), np.repeat(np.arange(len(rest), dtype=np.int32), rest))
+
+    @classmethod
+    def uniform(cls, count: int, size: int) -> "Segments":
+        """`count` tables of one size."""
+        return cls(((count, size),), 0, np.zeros(0, np.int32))
 
     @property
     def count(self) -> int:
@@ -54,7 +72,8 @@ class Segments:
 
     def reduce(self, monoid: Monoid, values: Array) -> Array:
         """One value for each table."""
-        parts, start = [], 0
+        parts = []
+        start = 0
         for count, size in self.runs:
             parts.append(monoid.runs(values[start : start + count * size], size))
             start += count * size
@@ -64,7 +83,9 @@ class Segments:
 
     def expand(self, values: Array) -> Array:
         """Each table's value at all its entries."""
-        parts, start, values = [], 0, jnp.asarray(values)
+        values = jnp.asarray(values)
+        parts = []
+        start = 0
         for count, size in self.runs:
             parts.append(
                 jnp.broadcast_to(values[start : start + count, None], (count, size)).ravel()
@@ -80,6 +101,18 @@ class Segments:
     def normalize(self, domain: Domain, values: Array) -> Array:
         """Each table scaled to sum to 1."""
         return domain.over(values, self.expand(domain.sum(values, self.reduce, self.expand)))
+
+    def log_sum(self, logs: Array) -> Array:
+        """ln Σ exp of each table."""
+        return LOG.sum(logs, self.reduce, self.expand)
+
+    def entropies(self, beliefs: Array) -> Array:
+        """H of each table, with 0 ln 0 = 0."""
+        return -self.sum(beliefs * log_or_zero(beliefs))
+
+    def centred(self, values: Array, beliefs: Array) -> Array:
+        """Each table of values, less its mean under the beliefs."""
+        return values - self.expand(self.sum(beliefs * values))
 
     def softmax(self, logs: Array) -> Array:
         """Each table of logs as a distribution."""

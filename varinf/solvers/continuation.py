@@ -1,22 +1,25 @@
 """Searches made of several solves: over starts, over coupling strength, and over TRW's weights."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from varinf._base.arrays import run_sum
+from varinf._base.arrays import Floats
 from varinf._base.errors import InputError
-from varinf.functionals.counting import FractionalBethe, TreeReweighted, default_weights
+from varinf._base.precision import compiled
+from varinf.functionals.counting import TreeReweighted, default_weights
 from varinf.functionals.functional import Functional
+from varinf.functionals.point import Beliefs
 from varinf.graphs.forests import heaviest_forest
 from varinf.models.model import Model
-from varinf.models.results import Kind
 from varinf.solvers.base import Solver
 from varinf.solvers.batch import solve_batch
 from varinf.solvers.driver import solve
 from varinf.solvers.solution import Solution
 from varinf.solvers.starts import nudged
+
+_FIRST_RATE = 0.3
+"""How far the weights first move toward a forest. A move that does not help halves it."""
 
 
 def restarts(
@@ -51,7 +54,8 @@ def anneal(
     """
     if stages < 1:
         raise InputError(f"stages must be at least 1, not {stages}")
-    runs, start = [], options.pop("start", None)
+    runs = []
+    start = options.pop("start", None)
     for stage in range(1, stages + 1):
         weaker = functional if stage == stages else functional.tempered(stage / stages)
         runs.append(solve(weaker, solver, start=start, **options))
@@ -65,30 +69,36 @@ def optimize_weights(model: Model, *, rounds: int = 30) -> Functional:
     The bound falls with ρ_a at the rate of factor a's mutual information. So each round moves the
     weights toward the forest with the most, which keeps them an average of forests.
     """
-    functional, weights, rate = TreeReweighted(model), default_weights(model.structure), 0.3
-    run, graph = solve(functional), functional.layout.graph
+    weights = default_weights(model.structure)
+    functional = TreeReweighted(model)
+    run = solve(functional)
+    clusters = functional.layout.graph.clusters
+    rate = _FIRST_RATE
     for _ in range(rounds):
-        clusters, sepsets = _entropies(functional, run)
-        information = (
-            np.bincount(graph.links[:, 0], sepsets[graph.links[:, 1]], len(clusters)) - clusters
-        )
-        proposed = weights + rate * (heaviest_forest(graph.clusters, information) - weights)
-        candidate = replace(FractionalBethe(model, proposed), name=functional.name, kind=Kind.UPPER)
-        if (tried := solve(candidate, start=run)).converged and tried.log_z < run.log_z:
-            functional, weights, run = candidate, proposed, tried
+        forest = heaviest_forest(clusters, _mutual_information(functional, run))
+        proposed = weights + rate * (forest - weights)
+        candidate = TreeReweighted.of_forest_average(model, proposed)
+        tried = solve(candidate, start=run)
+        if tried.converged and tried.log_z < run.log_z:
+            functional = candidate
+            weights = proposed
+            run = tried
         else:
             rate /= 2
     return functional
 
 
-def _entropies(functional: Functional, run: Solution) -> list[np.ndarray]:
-    """H(b_r) for each cluster and each sepset, in the graph's order."""
-    layout, entropies = functional.layout, []
-    regions = (
-        (layout.graph.clusters, layout.cluster_order),
-        (layout.graph.sepsets, layout.sepset_order),
-    )
-    for b, (scopes, order) in zip(map(np.asarray, run.beliefs), regions, strict=True):
-        sizes = scopes.sizes(layout.structure.cardinalities)[order]
-        entropies.append(run_sum(-b * np.log(np.where(b > 0, b, 1)), sizes)[np.argsort(order)])
-    return entropies
+def _mutual_information(functional: Functional, run: Solution) -> Floats:
+    """Σ_{i ∈ a} H(b_i) − H(b_a) for each cluster, in the graph's order."""
+    layout = functional.layout
+    clusters, sepsets = map(np.asarray, _entropies(functional, run.beliefs))
+    clusters = clusters[np.argsort(layout.cluster_order)]
+    sepsets = sepsets[np.argsort(layout.sepset_order)]
+    links = functional.links
+    return np.bincount(links[:, 0], sepsets[links[:, 1]], len(clusters)) - clusters
+
+
+@compiled
+def _entropies(functional: Functional, beliefs: Beliefs) -> Beliefs:
+    parts = zip(functional.operator.regions, beliefs, strict=True)
+    return Beliefs(*(regions.entropies(b) for regions, b in parts))

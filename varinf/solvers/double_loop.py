@@ -1,102 +1,153 @@
 """The double loop, or concave-convex procedure."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import lax
 
 from varinf._base.arrays import Array
-from varinf._base.errors import InputError
-from varinf.functionals.functional import Functional, Point
-from varinf.functionals.stationarity import Update, residual, with_tangents
-from varinf.operator.domains import PLAIN
-from varinf.solvers import fixed_point
-from varinf.solvers.base import Solver
-from varinf.solvers.fixed_point import FixedPoint, require_messages
-from varinf.solvers.schedules import coloured
-
-_INNER = FixedPoint(0.0, "sequential")
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Point
+from varinf.functionals.regional import RegionFunctional
+from varinf.functionals.stationarity import Update, point_of, residual
+from varinf.functionals.tangents import with_tangents
+from varinf.operator.domains import LOG
+from varinf.solvers.base import Solver, require_count, require_number
+from varinf.solvers.messages import log_messages, log_sepsets, require_messages
+from varinf.solvers.schedules import at_least_one, make_schedule
+from varinf.solvers.sweeper import Sweeper, Sweeping
 
 
 class State(NamedTuple):
-    """The inner solver's state, the sepset beliefs at which it took the tangents, its result, how
-    far that moved, and the sweeps made."""
+    """Where the double loop is.
 
-    inner: fixed_point.State
+    Attributes:
+        inner: the messages of the concave bound.
+        anchor: the log sepset beliefs at which that bound touches F.
+        sepsets: those at its maximum, where the next will touch.
+        moved: the largest difference between the two, as a probability.
+        sweeps: all the inner sweeps so far.
+    """
+
+    inner: Sweeping
     anchor: Array
     sepsets: Array
     moved: Array
     sweeps: Array
 
 
+class _Inner(NamedTuple):
+    messages: Sweeping
+    residual: Array
+    sweeps: Array
+
+
 @dataclass(frozen=True)
-class DoubleLoop(Solver):
-    """Replace each entropy with c_s < 0 by its tangent, and maximise the concave bound that is
-    left.
+class DoubleLoop(Solver[State]):
+    """Replace each entropy with c_s < 0 by its tangent, and maximise the concave bound left.
+
+        c_s H(b_s) ≥ −c_s ⟨b_s, ln b_s′⟩,    with equality at the current beliefs b_s′
 
     The bound lies below F and touches it, so F never falls once the inner problem is solved. That
     takes sequential sweeps of the usual update, which are exact coordinate steps on its dual. A
-    step is one new tangent. After Yuille (2002), and Heskes, Albers and Kappen (2003).
+    step is one new tangent.
 
     Args:
         inner_steps: the most sweeps for one tangent.
         inner_tol: the inner sweeps stop when their residual is this share of the last outer move.
+
+    Returns:
+        A solver. It converges where plain messages oscillate, but more slowly.
+
+    Example:
+        >>> import varinf as vi
+        >>> run = vi.solve(vi.Bethe(vi.examples.misconception()), DoubleLoop())
+        >>> print(run.status, round(run.log_z, 6))
+        converged 16.867026
+
+    Source:
+        Yuille (2002); Heskes, Albers and Kappen (2003).
     """
 
     _: KW_ONLY
-    inner_steps: int = 50
-    inner_tol: float = 0.3
+    inner_steps: Array = 50
+    inner_tol: Array = 0.3
+    sweeper: Sweeper = field(init=False, repr=False, compare=False)
 
+    leaves: ClassVar = ("inner_steps", "inner_tol", "sweeper")
     name: ClassVar[str] = "double-loop"
     unit: ClassVar[str] = "sweeps"
     default_steps: ClassVar[int] = 50_000
     check_every: ClassVar[int] = 5
+    step_cost: ClassVar[float] = 50
+    implies_clusters: ClassVar[bool] = True
 
-    def prepare(self, functional: Functional) -> tuple[Functional, Solver]:
+    def __post_init__(self) -> None:
+        require_count(self, "inner_steps", 1)
+        require_number(self, "inner_tol", lambda share: share >= 0, "at least 0")
+
+    def prepare(self, functional: Functional) -> Solver:
         require_messages(functional, "DoubleLoop")
-        if self.inner_steps < 1 or not self.inner_tol >= 0:
-            raise InputError("inner_steps must be at least 1, and inner_tol not negative")
-        return coloured(functional), self
+        return self.replace(sweeper=Sweeper(make_schedule("sequential", functional)))
 
     def init(self, functional: Functional, start: Point) -> State:
-        sepsets = start.beliefs.sepsets
-        inner = _INNER.init(self._bound(functional, sepsets), start)
-        return State(inner, sepsets, sepsets, jnp.ones((), sepsets.dtype), jnp.zeros((), jnp.int32))
+        functional = cast(RegionFunctional, functional)
+        logs = log_sepsets(functional, start)
+        inner = self.sweeper.start(_bound(functional, logs), log_messages(functional, logs, start))
+        return State(inner, logs, logs, jnp.ones((), logs.dtype), jnp.zeros((), jnp.int32))
 
     def step(self, functional: Functional, state: State) -> State:
-        return self._solve_bound(functional, state, self.inner_steps)
+        return self._maximize_bound(functional, state, moving=True)
 
     def run(self, functional: Functional, state: State, count: Array) -> tuple[State, Array]:
-        steps = jnp.where(count > 0, self.inner_steps, 0)  # With no steps, only judge the start.
-        state = lax.fori_loop(
-            0, jnp.maximum(count, 1), lambda _, s: self._solve_bound(functional, s, steps), state
-        )
-        return state, residual(functional, *self.point(functional, state))
+        def step(_: Array, state: State) -> State:
+            return self._maximize_bound(functional, state, moving=count > 0)
+
+        state = lax.fori_loop(0, at_least_one(count), step, state)
+        return state, residual(functional, *self.judged_point(functional, state))
 
     def point(self, functional: Functional, state: State) -> Point:
-        return _INNER.point(self._bound(functional, state.anchor), state.inner)
+        logs = state.inner.logs()
+        return point_of(_bound(functional, state.anchor), logs.incoming, logs.outgoing)
 
     def work(self, state: State, steps: Array) -> Array:
         return state.sweeps
 
-    def _solve_bound(self, functional: Functional, state: State, most: Array) -> State:
-        bound = self._bound(functional, anchor := state.sepsets)
-        tables = state.inner.plain_tables._replace(sepsets=Update.of(bound, PLAIN).tables.sepsets)
+    def differentiable(self) -> Solver:
+        return self.replace(sweeper=self.sweeper.replace(only_logs=True))
 
-        def sweep(
-            carry: tuple[fixed_point.State, Array, Array],
-        ) -> tuple[fixed_point.State, Array, Array]:
-            return *_INNER.run(bound, carry[0], jnp.minimum(most, 1)), carry[2] + 1
+    def _maximize_bound(self, functional: Functional, state: State, moving: Array) -> State:
+        """One tangent. Unless `moving`, only fill in the messages that a residual needs."""
+        anchor = state.sepsets
+        bound = _bound(functional, anchor)
+        count = moving * 1
 
-        def unsolved(carry: tuple[fixed_point.State, Array, Array]) -> Array:
-            return (carry[2] == 0) | ((carry[1] > self.inner_tol * state.moved) & (carry[2] < most))
+        def sweep(inner: _Inner) -> _Inner:
+            return _Inner(*self.sweeper.run(bound, inner.messages, count, 0), inner.sweeps + 1)
 
-        start = (state.inner._replace(plain_tables=tables), state.moved, jnp.zeros((), jnp.int32))
-        inner, _, sweeps = lax.while_loop(unsolved, sweep, start)
-        sepsets = _INNER.point(bound, inner).beliefs.sepsets
-        moved = jnp.abs(sepsets - anchor).max(initial=0)
-        return State(inner, anchor, sepsets, moved, state.sweeps + sweeps * (most > 0))
+        def unsolved(inner: _Inner) -> Array:
+            rough = inner.residual > self.inner_tol * state.moved
+            return (inner.sweeps == 0) | (moving & rough & (inner.sweeps < self.inner_steps))
 
-    def _bound(self, functional: Functional, anchor: Array) -> Functional:
-        return with_tangents(functional, anchor, jnp.maximum(functional.counts.sepsets, 0))
+        def sweep_if_unsolved(_: Array, inner: _Inner) -> _Inner:
+            return lax.cond(unsolved(inner), sweep, lambda inner: inner, inner)
+
+        inner = _Inner(state.inner, state.moved, jnp.zeros((), jnp.int32))
+        if self.sweeper.only_logs:  # Reverse mode needs a loop of known length.
+            inner = lax.fori_loop(0, self.inner_steps, sweep_if_unsolved, inner)
+        else:
+            inner = lax.while_loop(unsolved, sweep, inner)
+
+        logs = Update.of(bound).sepsets(inner.messages.logs().outgoing)
+        sepsets = functional.operator.sepsets.normalize(LOG, logs)
+        moved = jnp.abs(jnp.exp(sepsets) - jnp.exp(anchor)).max(initial=0)
+        return State(inner.messages, anchor, sepsets, moved, state.sweeps + count * inner.sweeps)
+
+
+def _bound(functional: Functional, anchor: Array) -> RegionFunctional:
+    """The concave functional that touches F at these log sepset beliefs."""
+    # Logs may fall for ever. Below this one, sums with them would lose the digits of the others.
+    least = -(jnp.finfo(anchor.dtype).eps ** -0.75)
+    counts = jnp.maximum(functional.counts.sepsets, 0)
+    return with_tangents(cast(RegionFunctional, functional), jnp.maximum(anchor, least), counts)

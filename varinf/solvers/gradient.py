@@ -10,8 +10,9 @@ import optax
 from varinf._base.arrays import Array
 from varinf._base.errors import InputError
 from varinf.functionals.equations import lagrangian
-from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
-from varinf.functionals.stationarity import masses
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Beliefs, Multipliers, Point
+from varinf.functionals.tangents import per_unit_mass
 from varinf.operator.domains import PLAIN, SUM, log_or_zero
 from varinf.solvers.base import Solver
 
@@ -80,14 +81,13 @@ class Gradient(Solver):
             return "natural" if self.natural else "adam"
         return "gradient"
 
-    def prepare(self, functional: Functional) -> tuple[Functional, Solver]:
+    def __post_init__(self) -> None:
         if self.parameterization not in (None, *PARAMETERIZATIONS):
             raise InputError(f"parameterization must be one of {PARAMETERIZATIONS}")
         if self.penalty not in PENALTIES:
             raise InputError(f"penalty must be one of {PENALTIES}")
         if not self.weight > 0 or (self.period is not None and self.period < 1):
             raise InputError("weight must be positive, and period at least 1")
-        return functional, self
 
     def objective(self, functional: Functional, beliefs: Beliefs, multipliers: Array) -> Array:
         """The augmented Lagrangian."""
@@ -187,8 +187,7 @@ class Gradient(Solver):
         """The loss's gradient in the Fisher metric, which needs no division by a belief."""
         beliefs = self._beliefs(functional, state.parameters)
         slopes = jax.grad(self.objective, 1)(functional, beliefs, state.multipliers)
-        mass = masses(functional, beliefs)
-        slopes = slopes._replace(clusters=slopes.clusters / jnp.where(mass > 0, mass, jnp.inf))
+        slopes = per_unit_mass(functional, beliefs, slopes)
         parts = zip(
             functional.operator.regions,
             beliefs,

@@ -1,45 +1,58 @@
-"""Derivatives through a solver, by the implicit function theorem.
+"""Derivatives of a stationary point, by the implicit function theorem.
 
 The steps are never differentiated, so memory does not grow with them. Each rule calls itself for
 its own value, which makes it right to any order.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from varinf._base.arrays import Array
-from varinf.functionals.equations import lagrangian
-from varinf.functionals.functional import Functional, Point
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Point
 from varinf.functionals.stationarity import completed
 from varinf.solvers.krylov import gmres
 from varinf.solvers.roots import decode, defect, encode
 
+Result: TypeAlias = tuple[Point, Array]
+"""Where a run ended, and its ln Z."""
+
 _BASIS = 100
 _CYCLES = 100
+"""GMRES gives up after 10,000 products, the steps that messages themselves are given."""
+_WANTED_DIGITS = 0.7
+_NEEDED_DIGITS = 0.45
+"""The shares of the precision's digits that the linear solve aims at, and that it must reach."""
 
 
-def differentiable(functional: Functional, point: Point, log_z: Array) -> tuple[Point, Array]:
-    """The same stationary point and value, now moving as they should with the functional."""
-    point = _stationary_point(functional, point)
-    return point, _stationary_value(functional, point, log_z)
+def differentiable(
+    functional: Functional, point: Point, log_z: Array, valid: Array = True
+) -> Result:
+    """The same stationary point and value, now moving as they should with the functional.
+
+    Unless `valid`, the point is not stationary, and the derivatives are NaN.
+    """
+    factor = jnp.where(valid, 1, jnp.nan).astype(log_z.dtype)
+    point = _stationary_point(functional, point, factor)
+    return point, _stationary_value(functional, point, log_z, factor)
 
 
 @jax.custom_jvp
-def _stationary_point(functional: Functional, point: Point) -> Point:
+def _stationary_point(functional: Functional, point: Point, factor: Array) -> Point:
     return point
 
 
 @_stationary_point.defjvp
 def _move_point(
-    primals: tuple[Functional, Point], tangents: tuple[Functional, Point]
+    primals: tuple[Functional, Point, Array], tangents: tuple[Functional, Point, Array]
 ) -> tuple[Point, Point]:
-    functional, point = primals
-    return _stationary_point(*primals), _point_tangent(
-        functional, tangents[0], lax.stop_gradient(point)
-    )
+    functional, point, factor = primals
+    tangent = _point_tangent(functional, tangents[0], lax.stop_gradient(point))
+    return _stationary_point(*primals), jax.tree.map(lambda change: factor * change, tangent)
 
 
 @jax.jit
@@ -47,35 +60,41 @@ def _point_tangent(functional: Functional, tangent: Functional, point: Point) ->
     root = encode(lax.stop_gradient(functional), point)
 
     def follow(functional: Functional) -> Point:
-        z = lax.custom_root(lambda z: defect(functional, z), root, lambda _, z: z, _linear_solve)
-        beliefs, multipliers = decode(functional, z)
-        return Point(beliefs, completed(functional, beliefs, multipliers))
+        z = lax.custom_root(lambda z: defect(functional, z), root, lambda _, z: z, linear_solve)
+        moved = decode(functional, z)
+        if point.beliefs.clusters is None:
+            moved = moved.without_clusters()
+        return completed(functional, moved)[0]
 
-    return jax.jvp(follow, (functional,), (tangent,))[1]  # type: ignore[no-any-return]
+    return jax.jvp(follow, (functional,), (tangent,))[1]
 
 
-def _linear_solve(multiply: Callable[[Array], Array], target: Array) -> Array:
+def linear_solve(multiply: Callable[[Array], Array], target: Array) -> Array:
+    """The x with multiply(x) = target, which can be transposed. NaN if there is none."""
+
     def solve(multiply: Callable[[Array], Array], target: Array) -> Array:
         eps = jnp.finfo(target.dtype).eps
-        x, _, error = gmres(multiply, target, eps**0.7, _BASIS, _CYCLES)
-        return jnp.where(error <= eps**0.45, x, jnp.nan)  # A singular point has no derivative.
+        x, _, error = gmres(multiply, target, eps**_WANTED_DIGITS, _BASIS, _CYCLES)
+        return jnp.where(error <= eps**_NEEDED_DIGITS, x, jnp.nan)
 
     return lax.custom_linear_solve(multiply, target, solve, solve) if len(target) else target
 
 
 @jax.custom_jvp
-def _stationary_value(functional: Functional, point: Point, log_z: Array) -> Array:
+def _stationary_value(functional: Functional, point: Point, log_z: Array, factor: Array) -> Array:
     return log_z
 
 
 @_stationary_value.defjvp
 def _move_value(
-    primals: tuple[Functional, Point, Array], tangents: tuple[Functional, Point, Array]
+    primals: tuple[Functional, Point, Array, Array],
+    tangents: tuple[Functional, Point, Array, Array],
 ) -> tuple[Array, Array]:
     """J is stationary in the point, so only its direct dependence counts: no system to solve."""
-    return _stationary_value(*primals), _value_tangent(primals[0], tangents[0], primals[1])
+    functional, point, _, factor = primals
+    return _stationary_value(*primals), factor * _value_tangent(functional, tangents[0], point)
 
 
 @jax.jit
 def _value_tangent(functional: Functional, tangent: Functional, point: Point) -> Array:
-    return jax.jvp(lambda f: lagrangian(f, *point), (functional,), (tangent,))[1]
+    return jax.jvp(lambda f: completed(f, point)[1], (functional,), (tangent,))[1]

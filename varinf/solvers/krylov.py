@@ -8,6 +8,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from varinf._base.arrays import Array
+from varinf.operator.domains import matmul
 
 
 class LinearSolution(NamedTuple):
@@ -18,63 +19,84 @@ class LinearSolution(NamedTuple):
     error: Array
 
 
+class _Restart(NamedTuple):
+    solution: LinearSolution
+    remainder: Array
+    cycles: Array
+
+
+class _Arnoldi(NamedTuple):
+    """`count` + 1 orthonormal vectors, and their Hessenberg matrix as rotation × triangle."""
+
+    count: Array  # type: ignore[assignment]
+    vectors: Array
+    rotation: Array
+    triangle: Array
+
+
 def gmres(
     multiply: Callable[[Array], Array], target: Array, tolerance: Array, basis: int, cycles: int = 1
 ) -> LinearSolution:
-    """Solve Ax = b with at most `basis` Krylov vectors at a time, restarting up to `cycles`
-    times."""
-    size, basis = jnp.linalg.norm(target), max(min(basis, len(target)), 1)
+    """Solve Ax = b with at most `basis` Krylov vectors at a time, in up to `cycles` cycles."""
+    size = jnp.linalg.norm(target)
+    basis = max(min(basis, len(target)), 1)
 
-    def restart(carry: tuple[LinearSolution, Array, Array]) -> tuple[LinearSolution, Array, Array]:
-        (x, products, _), remainder, cycle = carry
-        change, used = _cycle(multiply, remainder, tolerance * size, basis)
-        remainder = target - multiply(x := x + change)
-        solution = LinearSolution(x, products + used + 1, jnp.linalg.norm(remainder) / size)
-        return solution, remainder, cycle + 1
+    def restart(last: _Restart) -> _Restart:
+        change, used = _cycle(multiply, last.remainder, tolerance * size, basis)
+        x = last.solution.x + change
+        remainder = target - multiply(x)
+        products = last.solution.products + used + 1
+        solution = LinearSolution(x, products, jnp.linalg.norm(remainder) / size)
+        return _Restart(solution, remainder, last.cycles + 1)
+
+    def unsolved(last: _Restart) -> Array:
+        return (last.solution.error > tolerance) & (last.cycles < cycles)
 
     zero = jnp.zeros((), jnp.int32)
     start = LinearSolution(jnp.zeros_like(target), zero, (size != 0).astype(target.dtype))
-    return lax.while_loop(
-        lambda c: (c[0].error > tolerance) & (c[2] < cycles), restart, (start, target, zero)
-    )[0]  # type: ignore[no-any-return]
+    return lax.while_loop(unsolved, restart, _Restart(start, target, zero)).solution
 
 
 def _cycle(
     multiply: Callable[[Array], Array], target: Array, enough: Array, basis: int
 ) -> tuple[Array, Array]:
-    """Arnoldi's process, with the Hessenberg matrix kept as rotation × triangle."""
-    size, dtype = jnp.linalg.norm(target), target.dtype
+    """The best x in one Krylov space, and the products that it took."""
+    size = jnp.linalg.norm(target)
+    dtype = target.dtype
 
-    def dot(a: Array, b: Array) -> Array:
-        return jnp.matmul(a, b, precision="highest")
-
-    def extend(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        k, vectors, rotation, triangle = carry
-        new, column = multiply(vectors[k]), jnp.zeros(basis + 1, dtype)
+    def extend(known: _Arnoldi) -> _Arnoldi:
+        k, vectors, rotation, triangle = known
+        new = multiply(vectors[k])
+        column = jnp.zeros(basis + 1, dtype)
         for _ in range(2):  # Gram-Schmidt loses orthogonality unless it is done twice.
-            column += (overlap := dot(vectors, new))
-            new -= dot(overlap, vectors)
+            overlap = matmul(vectors, new)
+            column += overlap
+            new -= matmul(overlap, vectors)
         length = jnp.linalg.norm(new)
-        column = dot(rotation, column)
-        pivot = jnp.maximum(jnp.hypot(column[k], length), jnp.finfo(dtype).tiny)
-        cos, sin, ours, theirs = column[k] / pivot, length / pivot, rotation[k], rotation[k + 1]
-        rotation = (
-            rotation.at[k].set(cos * ours + sin * theirs).at[k + 1].set(cos * theirs - sin * ours)
-        )
-        vectors = vectors.at[k + 1].set(new / jnp.where(length > 0, length, 1))
-        return k + 1, vectors, rotation, triangle.at[:, k].set(column.at[k].set(pivot)[:basis])
 
-    k, vectors, rotation, triangle = lax.while_loop(
-        lambda c: (c[0] < basis) & (size * jnp.abs(c[2][c[0], 0]) > enough),
-        extend,
-        (
-            jnp.zeros((), jnp.int32),
-            jnp.zeros((basis + 1, len(target)), dtype).at[0].set(target / size),
-            jnp.eye(basis + 1, dtype=dtype),
-            jnp.eye(basis, dtype=dtype),
-        ),
+        # A Givens rotation clears the new column below the diagonal.
+        column = matmul(rotation, column)
+        pivot = jnp.maximum(jnp.hypot(column[k], length), jnp.finfo(dtype).tiny)
+        cos = column[k] / pivot
+        sin = length / pivot
+        upper = cos * rotation[k] + sin * rotation[k + 1]
+        lower = cos * rotation[k + 1] - sin * rotation[k]
+        return _Arnoldi(
+            count=k + 1,
+            vectors=vectors.at[k + 1].set(new / jnp.where(length > 0, length, 1)),
+            rotation=rotation.at[k].set(upper).at[k + 1].set(lower),
+            triangle=triangle.at[:, k].set(column.at[k].set(pivot)[:basis]),
+        )
+
+    def unsolved(known: _Arnoldi) -> Array:
+        return (known.count < basis) & (size * jnp.abs(known.rotation[known.count, 0]) > enough)
+
+    start = _Arnoldi(
+        count=jnp.zeros((), jnp.int32),
+        vectors=jnp.zeros((basis + 1, len(target)), dtype).at[0].set(target / size),
+        rotation=jnp.eye(basis + 1, dtype=dtype),
+        triangle=jnp.eye(basis, dtype=dtype),
     )
-    weights = solve_triangular(
-        triangle, jnp.where(jnp.arange(basis) < k, size * rotation[:basis, 0], 0)
-    )
-    return dot(weights, vectors[:basis]), k
+    count, vectors, rotation, triangle = lax.while_loop(unsolved, extend, start)
+    rotated = jnp.where(jnp.arange(basis) < count, size * rotation[:basis, 0], 0)
+    return matmul(solve_triangular(triangle, rotated), vectors[:basis]), count

@@ -1,161 +1,289 @@
-"""The one loop: rounds of steps, each followed by the residual, until a reason to stop."""
+"""The one loop: rounds of steps, each followed by the residual, until a reason to stop.
 
-import math
-import time
+The judge's closer look costs several sweeps. It is taken only when the residual is within the
+tolerance, and at the end.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from varinf._base import deadline
 from varinf._base.arrays import Array
-from varinf._base.precision import any_traced
-from varinf._base.progress import Progress
-from varinf.functionals.equations import lagrangian
-from varinf.functionals.functional import Functional, Point
-from varinf.solvers.base import Solver
+from varinf._base.programs import Program
+from varinf._base.pytree import Pytree
+from varinf.functionals.functional import Functional
+from varinf.functionals.judge import Verdict, judge
+from varinf.functionals.point import Beliefs, Multipliers, Point
+from varinf.functionals.stationarity import completed
+from varinf.solvers.base import Solver, when
 from varinf.solvers.solution import Status, Trace
 from varinf.solvers.starts import normalized
 
-_ROUNDS = 512  # The length of the trace that one compiled call fills.
-_CALL_SECONDS = 0.5  # How often control returns to Python, for progress and for Ctrl-C.
-_ENTRIES_PER_SECOND = 5e8  # A first guess at how much such a call can do.
+NEVER = 2**30
+"""A count of steps or work that stands for no limit, and leaves room to add to it in 32 bits."""
+TRACE_ROWS = 512
+"""The length of the trace that one compiled call fills."""
+
 _IMPROVEMENT = 0.95
+"""A distance counts as better only if it is below this share of the best so far."""
+_CAUTION = 0.8
+"""The next residual is taken after this share of the steps that the run seems to need."""
+_FIRST_ROUND = 4
+"""Rounds start this short and grow with the run, since a tree may be solved in a few sweeps."""
+_STUCK_STEPS = 100
+"""A run shorter than this is not called oscillating."""
+_WANDERING_STEPS = 500
+_WANDERING_RESIDUAL = 0.05
+"""After so many steps, a residual above this and above its best is called oscillating."""
+_ROUNDINGS = 1000
+"""A residual of this many roundings is as low as the precision lets it go."""
 
 
 class Limits(NamedTuple):
-    """When to stop, the steps between residuals, and how many may pass without improvement."""
+    """When to stop, and when to take the residual.
+
+    Attributes:
+        every: the most steps between residuals.
+        adaptive: take the residual sooner when the run is about to converge, so that its work is
+            not rounded up.
+        patience: how many steps may pass without improvement.
+    """
 
     tol: Array
     max_steps: Array
+    max_work: Array
     every: Array
+    adaptive: Array
     patience: Array
 
 
+class Recorder(Pytree):
+    """What the trace holds beside the residual: ln Z, and a function of the point."""
+
+    static = ("log_z", "function")
+
+    def __init__(self, log_z: bool, function: Callable[[Functional, Point], Any] | None) -> None:
+        self.log_z = log_z
+        self.function = function
+
+    def row(self, functional: Functional, solver: Solver, run: "Run") -> Trace:
+        """The trace's entry for a run as it stands."""
+        log_z = None
+        recorded = None
+        if self.log_z:
+            log_z = completed(functional, solver.judged_point(functional, run.state))[1]
+        if self.function is not None:
+            recorded = self.function(functional, solver.point(functional, run.state))
+        scale = solver.scale(run.state)
+        return Trace(run.steps, run.work, run.residual, log_z, None, scale, recorded)
+
+
+class Check(NamedTuple):
+    """What is known from the residuals so far.
+
+    Attributes:
+        steps: when the last was taken; -1 before the first. `work` is the same in work.
+        resolution: the work between the last two.
+        distance: the last residual, or the judge's distance if it was asked.
+        judged: whether the judge was asked.
+        best: the least distance so far, and `improved` the step that reached it.
+        due: the step at which to take the next.
+    """
+
+    steps: Array
+    work: Array
+    resolution: Array
+    distance: Array
+    judged: Array
+    best: Array
+    improved: Array
+    due: Array
+
+
 class Run(NamedTuple):
-    """A solver's state, with its last residual, the best so far, and when that last improved."""
+    """A solver's state and its accounts. `verdict` and `code` hold once it has finished."""
 
     state: Any
     steps: Array
+    work: Array
     residual: Array
-    best: Array
-    improved: Array
+    check: Check
+    verdict: Verdict
     finished: Array
+    code: Array
 
 
-def iterate(
-    functional: Functional,
-    solver: Solver,
-    start: Point,
-    limits: Limits,
-    record: bool,
-    progress: Progress,
-) -> tuple[Run, Trace]:
-    """Run a solver: in one compiled call if anything is traced, and otherwise in timed pieces."""
-    run = _begin(solver, functional, start)
-    if any_traced((run, limits)):
-        rounds = limits.max_steps // limits.every + 2
-        return _advance(solver, record, functional, run, limits, rounds, rounds // _ROUNDS + 1)  # type: ignore[no-any-return]
-    # Compiled ahead, so that the clock does not see it.
-    advance = _advance_in_place.lower(solver, record, functional, run, limits, 0, 1).compile()
-    entries = functional.operator.clusters.size + functional.operator.links.size + 1
-    round_seconds = entries * limits.every / _ENTRIES_PER_SECOND
-    pieces, clock, shown, first = [], 0.0, 0.0, None
-    while not run.finished:
-        deadline.check()
-        rounds = int(np.clip(_CALL_SECONDS / round_seconds, 2, _ROUNDS))
-        before, began = int(run.steps), time.perf_counter()
-        run, trace = advance(functional, run, limits, rounds, 1)
-        trace = filled(trace)
-        elapsed = time.perf_counter() - began
-        shares = (trace.steps - before) / max(int(run.steps) - before, 1)
-        pieces.append(trace._replace(seconds=clock + elapsed * shares))
-        clock, round_seconds = clock + elapsed, elapsed / len(shares)
-        first = first or float(trace.residual[0])
-        done = max(shown, _fraction(run, limits, first))
-        progress(done - shown)
-        shown = done
-    return run, jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+class Piece(NamedTuple):
+    """The steps and the work after which one compiled call returns, finished or not."""
+
+    steps: Array
+    work: Array
 
 
-def filled(trace: Trace) -> Trace:
-    """Without its unused entries."""
-    used = np.asarray(trace.steps) >= 0
-    return jax.tree.map(lambda column: np.asarray(column)[used], trace)  # type: ignore[no-any-return]
+@Program
+def begin(functional: Functional, solver: Solver, start: Point) -> Run:
+    """A run that has taken no step, and whose start has not been judged."""
+    dtype = functional.constant.dtype
+    operator = functional.operator
+    zero = jnp.zeros((), jnp.int32)
+    inf = jnp.full((), jnp.inf, dtype)
+    no = jnp.zeros((), bool)
 
+    def blank(size: int) -> Array:
+        return jnp.zeros(size, dtype)
 
-def _fraction(run: Run, limits: Limits, first: float) -> float:
-    """The further of two ways to the end: the steps used, and the digits gained."""
-    fraction = int(run.steps) / max(int(limits.max_steps), 1)
-    if 0 < limits.tol < float(run.best) < first < math.inf:
-        return max(fraction, math.log(first / float(run.best)) / math.log(first / limits.tol))
-    return fraction
-
-
-@partial(jax.jit, static_argnums=0)
-def _begin(solver: Solver, functional: Functional, start: Point) -> Run:
-    zero, inf = jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, functional.constant.dtype)
+    has_clusters = functional.has_dense and not solver.implies_clusters
+    clusters = blank(operator.clusters.size) if has_clusters else None
+    sizes = (operator.links.size, operator.clusters.count, operator.sepsets.count)
+    point = Point(Beliefs(clusters, blank(operator.sepsets.size)), Multipliers(*map(blank, sizes)))
     return Run(
-        solver.init(functional, normalized(functional, start)),
-        zero,
-        inf,
-        inf,
-        zero,
-        jnp.zeros((), bool),
+        state=solver.init(functional, normalized(functional, start)),
+        steps=zero,
+        work=zero,
+        residual=inf,
+        check=Check(
+            steps=zero - 1,
+            work=zero,
+            resolution=zero,
+            distance=inf,
+            judged=no,
+            best=inf,
+            improved=zero,
+            due=zero,
+        ),
+        verdict=Verdict(point, log_z=inf, growth=inf, gap=inf, certified=no, collapsed=no),
+        finished=no,
+        code=zero,
     )
 
 
-def _rounds(
-    solver: Solver,
-    record: bool,
+@partial(Program, donate_last=True)
+def advance(
     functional: Functional,
-    run: Run,
+    solver: Solver,
+    recorder: Recorder,
     limits: Limits,
-    rounds: Array,
-    stride: Array,
+    piece: Piece | None,
+    run: Run,
 ) -> tuple[Run, Trace]:
+    """Take rounds until the run has finished, or the piece is used up."""
+    first = run
+    last_step = NEVER if piece is None else run.steps + piece.steps
+
     def one_round(carry: tuple[Array, Run, Trace]) -> tuple[Array, Run, Trace]:
         index, run, trace = carry
-        # The first round takes no step: it judges the start.
-        count = jnp.minimum(limits.every, limits.max_steps - run.steps) * (run.best < jnp.inf)
-        state, residual = solver.run(functional, run.state, count)
-        steps, better = (run.steps + count).astype(jnp.int32), residual < _IMPROVEMENT * run.best
-        finished = (steps >= limits.max_steps) | ((residual <= limits.tol) & (limits.tol > 0))
-        finished |= (residual == jnp.inf) | (functional.constant == -jnp.inf)
-        finished |= ~better & (steps - run.improved > limits.patience)
-        best, improved = (
-            jnp.where(better, residual, run.best),
-            jnp.where(better, steps, run.improved),
-        )
-        log_z = lagrangian(functional, *solver.point(functional, state)) if record else None
-        row = Trace(steps, solver.work(state, steps), residual, log_z, None)
-        trace = jax.tree.map(
-            lambda column, entry: column.at[index // stride].set(entry), trace, row
-        )
-        return index + 1, Run(state, steps, residual, best, improved, finished), trace
+        due = jnp.minimum(run.check.due, limits.max_steps)
+        run = _round(functional, solver, limits, run, due, jnp.minimum(due, last_step))
+        row = recorder.row(functional, solver, run)
+        row = row._replace(steps=jnp.where(run.check.steps == run.steps, run.steps, -1))
+        position = _shared_row(run, limits) if piece is None else index
+        trace = jax.tree.map(lambda column, entry: column.at[position].set(entry), trace, row)
+        return index + 1, run, trace
 
-    counts, reals = jnp.full(_ROUNDS, -1, jnp.int32), jnp.zeros(_ROUNDS, run.residual.dtype)
-    trace = Trace(counts, counts, reals, reals if record else None, None)
-    carry = (jnp.zeros((), jnp.int32), run, trace)
-    return lax.while_loop(lambda c: (c[0] < rounds) & ~c[1].finished, one_round, carry)[1:]
+    def goes_on(carry: tuple[Array, Run, Trace]) -> Array:
+        index, run, _ = carry
+        if piece is None:
+            return ~run.finished
+        # Only a piece's first round may be cut short, since that costs an extra residual.
+        fits = (run.check.due <= last_step) & (run.work - first.work < piece.work)
+        return ~run.finished & ((index == 0) | fits) & (index < TRACE_ROWS)
 
-
-_advance = jax.jit(_rounds, static_argnums=(0, 1))
-_advance_in_place = jax.jit(_rounds, static_argnums=(0, 1), donate_argnums=3)
+    row = jax.eval_shape(partial(recorder.row, functional, solver), run)
+    trace = jax.tree.map(lambda entry: jnp.zeros((TRACE_ROWS, *entry.shape), entry.dtype), row)
+    trace = trace._replace(steps=trace.steps - 1)
+    _, run, trace = lax.while_loop(goes_on, one_round, (jnp.zeros((), jnp.int32), run, trace))
+    return run._replace(code=_status_code(functional, limits, run)), trace
 
 
-def status_code(functional: Functional, run: Run, tol: Array) -> Array:
-    """The code of the `Status` with which a run ended."""
-    stuck = (run.steps >= 100) & (2 * run.improved <= run.steps)
-    stuck |= (run.steps >= 500) & (run.residual > jnp.maximum(run.best, 0.05))
+def _round(
+    functional: Functional, solver: Solver, limits: Limits, run: Run, due: Array, until: Array
+) -> Run:
+    """Step `until` some count. If the residual is `due` there, decide whether to stop."""
+    state, residual = solver.run(functional, run.state, until - run.steps)
+    steps = until.astype(jnp.int32)
+    work = jnp.asarray(solver.work(state, steps), jnp.int32)
+
+    waited = steps - run.check.improved > limits.patience
+    must_stop = (steps >= limits.max_steps) | (work >= limits.max_work)
+    must_stop |= waited & (residual >= _IMPROVEMENT * run.check.best)
+    must_stop |= (residual == jnp.inf) | (functional.constant == -jnp.inf)
+    near = (residual <= limits.tol) & (limits.tol > 0)
+    is_due = steps == due
+
+    def look_closely(_: Verdict) -> Verdict:
+        return judge(functional, solver.judged_point(functional, state))
+
+    judged = is_due & (near | must_stop)
+    verdict = when(judged, look_closely, run.verdict)
+    distance = jnp.where(judged, verdict.distance(residual), residual)
+    check = _next_check(run.check, limits, steps, work, distance, judged)
+    return run._replace(
+        state=state,
+        steps=steps,
+        work=work,
+        residual=residual,
+        check=jax.tree.map(partial(jnp.where, is_due), check, run.check),
+        verdict=verdict,
+        finished=judged & ((distance <= limits.tol) | (must_stop & ~near) | _spent(limits, check)),
+    )
+
+
+def _spent(limits: Limits, check: Check) -> Array:
+    """Whether the steps, the work or the patience have run out."""
+    impatient = check.steps - check.improved > limits.patience
+    return (check.steps >= limits.max_steps) | (check.work >= limits.max_work) | impatient
+
+
+def _next_check(
+    last: Check, limits: Limits, steps: Array, work: Array, distance: Array, judged: Array
+) -> Check:
+    # When the judge first looks, or hidden growth comes to light, earlier distances mean nothing.
+    surfaced = (judged != last.judged) & (jnp.minimum(distance, last.best) <= limits.tol)
+    better = (distance < _IMPROVEMENT * last.best) | (surfaced & (limits.tol > 0))
+
+    rate = jnp.log(last.distance / distance) / (steps - last.steps)
+    needed = jnp.where(rate > 0, jnp.log(distance / limits.tol) / rate, jnp.inf)
+    needed = jnp.where(last.steps < 0, jnp.inf, needed)
+    predicted = jnp.minimum(_CAUTION * needed, jnp.maximum(steps, _FIRST_ROUND))
+    count = jnp.where(limits.adaptive, jnp.minimum(predicted, limits.every), limits.every)
+    work_per_step = jnp.maximum(work, 1) / jnp.maximum(steps, 1)
+    affordable = jnp.where(work == steps, 1, 0.5) * (limits.max_work - work) / work_per_step
+    count = jnp.maximum(jnp.minimum(count, affordable), 1).astype(jnp.int32)
+    return Check(
+        steps=steps,
+        work=work,
+        resolution=work - last.work,
+        distance=distance,
+        judged=judged,
+        best=jnp.where(better, distance, last.best),
+        improved=jnp.where(better, steps, last.improved),
+        due=steps + count,
+    )
+
+
+def _shared_row(run: Run, limits: Limits) -> Array:
+    """Where an entry goes if one trace must hold the whole run: a later one may overwrite it."""
+    stride = jnp.minimum(limits.max_steps, limits.max_work) // (TRACE_ROWS - 1) + 1
+    return jnp.minimum((run.steps + stride - 1) // stride, TRACE_ROWS - 1)
+
+
+def _status_code(functional: Functional, limits: Limits, run: Run) -> Array:
+    check = run.check
+    stuck = (run.steps >= _STUCK_STEPS) & (2 * check.improved <= run.steps)
+    wandering = run.residual > jnp.maximum(check.best, _WANDERING_RESIDUAL)
+    stuck |= (run.steps >= _WANDERING_STEPS) & wandering
+    at_rounding = check.distance < _ROUNDINGS * jnp.finfo(run.residual.dtype).eps
     reasons = {
         Status.IMPOSSIBLE: functional.constant == -jnp.inf,
-        Status.CONVERGED: run.residual <= tol,
+        Status.CONVERGED: check.distance <= limits.tol,
         Status.DIVERGED: run.residual == jnp.inf,
-        Status.STALLED: stuck & (run.residual < 1000 * jnp.finfo(run.residual.dtype).eps),
-        Status.OSCILLATING: stuck,
+        Status.STALLED: stuck & at_rounding,
+        Status.OSCILLATING: stuck & (run.residual > limits.tol),
+        Status.MAX_WORK: run.work >= limits.max_work,
     }
-    return jnp.select(list(reasons.values()), [s.code for s in reasons], Status.MAX_STEPS.code)
+    codes = [status.code for status in reasons]
+    return jnp.select(list(reasons.values()), codes, Status.MAX_STEPS.code).astype(jnp.int32)

@@ -7,8 +7,10 @@ beliefs if the messages alone do not determine them. Dead entries are held at 0.
 import jax.numpy as jnp
 
 from varinf._base.arrays import Array
-from varinf.functionals.functional import Beliefs, Functional, Point
-from varinf.functionals.stationarity import Update, incoming_of, linearized, point_of
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Beliefs, Point
+from varinf.functionals.stationarity import Update, incoming_of, point_of, with_clusters
+from varinf.functionals.tangents import floored_log, linearized
 from varinf.operator.domains import LOG, finite_or_zero
 
 
@@ -16,14 +18,11 @@ def encode(functional: Functional, point: Point) -> Array:
     """The z of a point."""
     update = Update.of(linearized(functional, point.beliefs))
     messages = update.outgoing(incoming_of(functional, point.multipliers))
-    logs = (jnp.log(jnp.maximum(b, jnp.finfo(b.dtype).tiny)) for b in point.beliefs)
-    return _join(
-        functional,
-        messages,
-        Beliefs(
-            *(jnp.where(live, x, -jnp.inf) for live, x in zip(functional.live, logs, strict=True))
-        ),
-    )
+    if functional.closed:
+        return _join(functional, messages)
+    parts = zip(functional.live, with_clusters(functional, point).beliefs, strict=True)
+    logs = (jnp.where(live, floored_log(b), -jnp.inf) for live, b in parts)
+    return _join(functional, messages, *logs)
 
 
 def decode(functional: Functional, z: Array) -> Point:
@@ -37,31 +36,30 @@ def defect(functional: Functional, z: Array) -> Array:
     """g(z) − z, where g is one parallel, undamped update."""
     linear, messages, _ = _split(functional, z)
     update = Update.of(linear)
-    outgoing = update.outgoing(incoming := update.incoming(messages))
-    return (
-        _join(functional, outgoing, Beliefs(update.clusters(incoming), update.sepsets(messages)))
-        - z
-    )
+    incoming = update.incoming(messages)
+    outgoing = update.outgoing(incoming)
+    if functional.closed:
+        return _join(functional, outgoing) - z
+    return _join(functional, outgoing, update.clusters(incoming), update.sepsets(messages)) - z
 
 
 def _split(functional: Functional, z: Array) -> tuple[Functional, Array, Beliefs | None]:
-    operator, live = functional.operator, functional.live
-    messages = jnp.where(operator.select(live.sepsets), z[: operator.links.size], -jnp.inf)
+    """The functional's tangent at z, and the messages and beliefs in z."""
+    operator = functional.operator
+    messages, rest = jnp.split(z, [operator.links.size])
+    messages = jnp.where(operator.select(functional.live_sepsets), messages, -jnp.inf)
     if functional.closed:
         return functional, messages, None
-    parts = zip(
-        operator.regions,
-        live,
-        jnp.split(z[operator.links.size :], [operator.clusters.size]),
-        strict=True,
+    logs = jnp.split(rest, [operator.clusters.size])
+    parts = zip(operator.regions, functional.live, logs, strict=True)
+    beliefs = Beliefs(
+        *(regions.softmax(jnp.where(live, x, -jnp.inf)) for regions, live, x in parts)
     )
-    beliefs = Beliefs(*(regions.softmax(jnp.where(own, x, -jnp.inf)) for regions, own, x in parts))
     return linearized(functional, beliefs), messages, beliefs
 
 
-def _join(functional: Functional, messages: Array, log_beliefs: Beliefs) -> Array:
+def _join(functional: Functional, *logs: Array) -> Array:
+    """z, from the log messages and then any log beliefs."""
     operator = functional.operator
-    parts = [(operator.links, messages)]
-    if not functional.closed:
-        parts += zip(operator.regions, log_beliefs, strict=True)
-    return jnp.concatenate([finite_or_zero(segments.normalize(LOG, x)) for segments, x in parts])
+    parts = zip((operator.links, *operator.regions), logs, strict=False)
+    return jnp.concatenate([finite_or_zero(tables.normalize(LOG, x)) for tables, x in parts])

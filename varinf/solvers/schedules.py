@@ -1,64 +1,109 @@
-"""Which messages a sweep updates, and in what order.
-
-A sweep is split into parts. Each part computes all messages, vectorised, and keeps the new value of
-just those that it chooses; so a sweep costs as many parallel ones as it has parts.
-"""
+"""The sweep, and the orders in which it may update the messages."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from abc import ABC, abstractmethod
 from functools import lru_cache
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from varinf._base.arrays import Array, Ints
+from varinf._base.pytree import Pytree
+from varinf.functionals.factored import LAYOUTS_KEPT
 from varinf.functionals.functional import Functional
+from varinf.functionals.stationarity import Update
 from varinf.graphs.colouring import colour
 from varinf.graphs.scopes import Scopes
 from varinf.operator.domains import MAX, gather
 from varinf.operator.layout import Layout
+from varinf.solvers.messages import Messages
 
 SCHEDULES = ("parallel", "sequential", "residual")
 
 
-class Schedule(NamedTuple):
-    """The parts of a sweep, and `choose(part, change)`: a mask over the link entries, given how far
-    each would move. None chooses all."""
+class Schedule(Pytree, ABC):
+    """A sweep is split into `parts`. Each computes all messages, and keeps those it chooses."""
 
-    parts: Array
-    choose: Callable[[Array, Array], Array] | None
+    parts: Array = 1
+
+    @abstractmethod
+    def choose(self, update: Update, part: Array, old: Array, new: Array) -> Array:
+        """Which link entries take their new value in this part."""
+
+    def sweeps(self, update: Update, messages: Messages, count: Array, damping: Array) -> Messages:
+        """The messages after `count` sweeps.
+
+        With count = 0, run one part that keeps the old messages, so that the residual can be taken.
+        """
+        domain = update.domain
+        kept = jnp.where(count > 0, damping, 1).astype(messages.damped.dtype)
+
+        def one_part(part: Array, old: Messages) -> Messages:
+            incoming = update.incoming(old.damped)
+            outgoing = update.outgoing(incoming)
+            new = update.operator.links.normalize(domain, outgoing)
+            chosen = self.choose(update, part, old.damped, new)
+            damped = jnp.where(chosen, domain.mix(new, old.damped, kept), old.damped)
+            return Messages(damped, incoming, outgoing)
+
+        return lax.fori_loop(0, at_least_one(count * self.parts), one_part, messages)
 
 
-def coloured(functional: Functional) -> Functional:
-    """With classes of sepsets, no two of a class being linked to one cluster."""
-    return replace(functional, colours=_sepset_colours(functional.layout))
+class Parallel(Schedule):
+    """All messages at once."""
+
+    def choose(self, update: Update, part: Array, old: Array, new: Array) -> Array:
+        return True
 
 
-@lru_cache(maxsize=2)
+class Sequential(Schedule):
+    """One class of sepsets at a time. No two of a class share a cluster."""
+
+    def __init__(self, colours: Ints) -> None:
+        self.colours = colours
+        self.parts = int(colours.max()) + 1
+
+    def choose(self, update: Update, part: Array, old: Array, new: Array) -> Array:
+        operator = update.operator
+        colours = gather(jnp.asarray(self.colours), operator.link_sepsets)
+        return operator.links.expand(colours) == part % self.parts
+
+
+class Residual(Schedule):
+    """Always the `count` messages that would move furthest."""
+
+    static = ("count",)
+
+    def __init__(self, links: int, share: float) -> None:
+        self.count = max(math.floor(share * links), 1)
+        self.parts = math.ceil(links / self.count)
+
+    def choose(self, update: Update, part: Array, old: Array, new: Array) -> Array:
+        links = update.operator.links
+        moves = jnp.abs(update.domain.to_plain(new) - update.domain.to_plain(old))
+        furthest = lax.top_k(links.reduce(MAX, moves), self.count)[1]
+        return links.expand(jnp.zeros(links.count, bool).at[furthest].set(True))
+
+
+def make_schedule(name: str | None, functional: Functional, share: float = 0) -> Schedule:
+    """The schedule of this name; `share` is the part of the messages that a residual part takes."""
+    links = functional.operator.links.count
+    if name == "sequential" and links:
+        return Sequential(_sepset_colours(functional.layout))
+    if name == "residual" and links:
+        return Residual(links, share)
+    return Parallel()
+
+
+def at_least_one(count: Array) -> Array:
+    """A Python integer stays one, so that a loop of that length can be differentiated."""
+    return max(count, 1) if isinstance(count, int) else jnp.maximum(count, 1)
+
+
+@lru_cache(maxsize=LAYOUTS_KEPT)
 def _sepset_colours(layout: Layout) -> Ints:
     clusters, sepsets = layout.graph.links.T
     degrees = np.bincount(sepsets, minlength=len(layout.graph.sepsets))
     claims = Scopes(clusters[np.argsort(sepsets, kind="stable")], degrees)
     return colour(claims)[layout.sepset_order].astype(np.int32)
-
-
-def make_schedule(name: str | None, functional: Functional, share: float) -> Schedule:
-    """The schedule of this name; `share` is the part of the messages that a residual part takes."""
-    operator = functional.operator
-    links = operator.links
-    if name == "sequential" and links.count:
-        colours = links.expand(gather(jnp.asarray(functional.colours), operator.link_sepsets))
-        parts = colours.max() + 1
-        return Schedule(parts, lambda part, _: colours == part % parts)
-    if name == "residual" and links.count:
-        count = max(math.floor(share * links.count), 1)
-
-        def furthest(_: Array, change: Array) -> Array:
-            chosen = lax.top_k(links.reduce(MAX, jnp.abs(change)), count)[1]
-            return links.expand(jnp.zeros(links.count, bool).at[chosen].set(True))
-
-        return Schedule(math.ceil(links.count / count), furthest)
-    return Schedule(1, None)

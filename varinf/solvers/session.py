@@ -1,35 +1,56 @@
 """The runs that make up one call of `solve`, with their shared budget and trace."""
 
+import math
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from varinf._base.arrays import Array, is_traced, namespace
+from varinf._base.errors import InputError
+from varinf._base.precision import any_traced
 from varinf._base.progress import progress_bar
-from varinf.functionals.equations import lagrangian
-from varinf.functionals.functional import Functional, Point
-from varinf.functionals.stationarity import completed
+from varinf.functionals.functional import Functional
+from varinf.functionals.judge import Verdict
+from varinf.functionals.point import Point
+from varinf.functionals.stationarity import with_clusters
 from varinf.solvers.base import Solver
-from varinf.solvers.loop import Limits, Run, iterate, status_code
+from varinf.solvers.loop import NEVER, Limits, Recorder, Run, advance, begin
+from varinf.solvers.pacing import run_in_pieces
 from varinf.solvers.solution import Status, Trace
 
-_NEVER = 2**30
+T = TypeVar("T")
+
+
+class Budget(NamedTuple):
+    """`solve`'s limits. None is no limit; but with none at all, each solver has its own."""
+
+    tol: Array
+    max_steps: Array | None = None
+    max_work: Array | None = None
+    seconds: float | None = None
+    check_every: int | None = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the caller has said how long the run may be."""
+        return any(limit is not None for limit in (self.max_steps, self.max_work, self.seconds))
 
 
 class Outcome(NamedTuple):
-    """Where one run ended."""
+    """Where one run ended. `distance` is the least tolerance at which it has converged."""
 
-    log_z: Array
+    verdict: Verdict
     residual: Array
+    distance: Array
+    resolution: Array
     code: Array
-    point: Point
 
     @property
     def settled(self) -> Array:
-        """Whether there is nothing left to find."""
+        """Whether the run converged, or there is nothing to converge to."""
         return (self.code == Status.CONVERGED.code) | (self.code == Status.IMPOSSIBLE.code)
 
 
@@ -38,10 +59,8 @@ class Session:
     """Runs solvers on one functional, and adds up their steps, work and traces."""
 
     functional: Functional
-    tol: Array
-    max_steps: Array | None
-    check_every: int | None
-    record: bool
+    budget: Budget
+    recorder: Recorder
     progress: bool
     steps: Array = 0
     work: Array = 0
@@ -53,69 +72,130 @@ class Session:
         solver: Solver,
         start: Point,
         *,
-        unless: Array = False,
-        enough: float = 0,
-        most: int | None = None,
-        patience: int = _NEVER,
+        wanted: Array = True,
+        tol: float = 0,
+        max_steps: int = NEVER,
+        patience: int = NEVER,
     ) -> Outcome:
-        """Run until the residual is down to `enough` or the tolerance, for `most` steps, or until
-        `patience` steps bring no improvement. If `unless` holds, take no step."""
-        prepared, solver = solver.prepare(frozen(self.functional))
-        steps = solver.default_steps if self.max_steps is None else self.max_steps - self.steps
-        most = most or _NEVER
-        tol: Array
-        if any(map(is_traced, (steps, unless, self.tol))):
-            steps, tol = (
-                jnp.where(unless, 0, jnp.minimum(steps, most)),
-                jnp.maximum(self.tol, enough),
-            )
-        else:
-            steps, tol = 0 if unless else min(int(steps), most), max(float(self.tol), enough)
-        limits = Limits(tol, steps, int(self.check_every or solver.check_every), patience)
-        bare = jax.device_put(prepared.bare())
-        with progress_bar(self.progress, f"{self.functional.name}, {solver.name}") as tick:
-            run, trace = iterate(bare, solver, frozen(start), limits, self.record, tick)
-        outcome, work = _finish(solver, bare, run, self.tol)
-        self.trace = trace if self.trace is None else self._joined(self.trace, trace, steps > 0)
-        self.steps, self.work = self.steps + run.steps, self.work + work
+        """Run a prepared solver, within the budget and these limits of its own.
+
+        A run that is not `wanted` takes no step. That serves where the wish is traced.
+        """
+        functional = frozen(self.functional)
+        start = frozen(self.start_for(solver, start))
+        if self.recorder.function is None:  # A user's function may need the layout.
+            functional = functional.bare()
+
+        limits = self._limits(solver, wanted, tol, max_steps, patience)
+        run, trace = self._iterate(functional, frozen(solver), start, limits)
+        self._extend_trace(trace, wanted)
+        self.steps = self.steps + run.steps
+        self.work = self.work + run.work
         self.used.append(solver)
-        return outcome  # type: ignore[no-any-return]
 
-    def _joined(self, first: Trace, second: Trace, ran: Array) -> Trace:
-        xp = namespace(*first, *second)
-        second = second._replace(
-            steps=xp.where((second.steps >= 0) & ran, second.steps + xp.asarray(self.steps), -1),
-            work=second.work + xp.asarray(self.work),
-            seconds=None
-            if first.seconds is None or second.seconds is None
-            else second.seconds + first.seconds[-1],
+        # The run may have had a looser tolerance than the caller's.
+        distance = run.check.distance
+        xp = namespace(distance, self.budget.tol)
+        short = (run.code == Status.CONVERGED.code) & (distance > self.budget.tol)
+        code = xp.where(short, Status.MAX_STEPS.code, run.code)[()]
+        return Outcome(run.verdict, run.residual, distance, run.check.resolution, code)
+
+    def start_for(self, solver: Solver, start: Point) -> Point:
+        """The start with its cluster beliefs if the solver holds its own, and otherwise without."""
+        if solver.implies_clusters or not self.functional.has_dense:
+            return start.without_clusters()
+        if start.beliefs.clusters is None:
+            return with_clusters(self.functional, start)
+        return start
+
+    @property
+    def seconds(self) -> Array:
+        """The time spent in steps so far; None under a transformation."""
+        if self.trace is None:
+            return 0.0
+        return None if self.trace.seconds is None else self.trace.seconds[-1]
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is known, without tracing, that the budget has run out."""
+        budget = self.budget
+        pairs = (
+            (self.steps, budget.max_steps),
+            (self.work, budget.max_work),
+            (self.seconds, budget.seconds),
         )
-        return Trace(
-            *(
-                None if b is None else xp.concatenate([a, b])
-                for a, b in zip(first, second, strict=True)
+        return any(
+            limit is not None and not any_traced((used, limit)) and used >= limit
+            for used, limit in pairs
+        )
+
+    def _limits(
+        self, solver: Solver, wanted: Array, tol: Array, max_steps: int, patience: int
+    ) -> Limits:
+        budget = self.budget
+        steps_left: Array = NEVER if budget.is_given else solver.default_steps
+        if budget.max_steps is not None:
+            steps_left = budget.max_steps - self.steps
+        work_left = NEVER if budget.max_work is None else budget.max_work - self.work
+        if any_traced((steps_left, work_left, wanted, budget.tol)):
+            steps_left = jnp.where(wanted, jnp.minimum(steps_left, max_steps), 0)
+            tol = jnp.maximum(budget.tol, tol)
+        else:
+            steps_left = min(int(steps_left), max_steps) if wanted else 0
+            work_left = int(min(work_left, NEVER))
+            tol = max(float(budget.tol), tol)
+        return Limits(
+            tol=tol,
+            max_steps=steps_left,
+            max_work=work_left,
+            every=int(budget.check_every or solver.check_every),
+            adaptive=(budget.check_every is None) & (tol > 0),
+            patience=patience,
+        )
+
+    def _iterate(
+        self, functional: Functional, solver: Solver, start: Point, limits: Limits
+    ) -> tuple[Run, Trace]:
+        """In one compiled call if anything is traced, and otherwise in timed pieces."""
+        if any_traced((functional, solver, start, limits)):
+            if self.budget.seconds is not None:
+                raise InputError("under jit or vmap there is no clock: give max_work, not seconds")
+            run = begin(functional, solver, start)
+            return advance(functional, solver, self.recorder, limits, None, run)
+
+        functional = jax.device_put(functional)
+        seconds = math.inf if self.budget.seconds is None else self.budget.seconds
+        run = begin(functional, solver, start)
+        with progress_bar(self.progress, f"{self.functional.label}, {solver.name}") as tick:
+            run, trace = run_in_pieces(
+                functional, solver, self.recorder, limits, run, seconds - (self.seconds or 0), tick
             )
+        return _on_host(run._replace(state=None)), trace
+
+    def _extend_trace(self, trace: Trace, wanted: Array) -> None:
+        first = self.trace
+        if first is None:
+            self.trace = trace
+            return
+        xp = namespace(*jax.tree.leaves((first, trace)), self.steps)
+        timed = first.seconds is not None and trace.seconds is not None
+        trace = trace._replace(
+            steps=xp.where((trace.steps >= 0) & wanted, trace.steps + self.steps, -1),
+            work=trace.work + self.work,
+            seconds=trace.seconds + self.seconds if timed else None,
         )
+        first = first._replace(seconds=first.seconds if timed else None)
+        if first.scale is None or trace.scale is None:
+            first = first._replace(scale=None)
+            trace = trace._replace(scale=None)
+        self.trace = jax.tree.map(lambda *parts: xp.concatenate(parts), first, trace)
 
-    def is_over(self, outcome: Outcome) -> bool:
-        """Whether it is known, without tracing, that no further run is needed or allowed."""
-        over = outcome.settled | (False if self.max_steps is None else self.steps >= self.max_steps)
-        return not is_traced(over) and bool(over)
 
-
-def frozen(tree: Any) -> Any:
-    """With no derivative through it; the steps are never differentiated."""
+def frozen(tree: T) -> T:
+    """With no derivative through it. `derivatives` supplies those afterwards."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
 
 
-@partial(jax.jit, static_argnums=0)
-def _finish(solver: Solver, functional: Functional, run: Run, tol: Array) -> tuple[Outcome, Array]:
-    beliefs, multipliers = solver.point(functional, run.state)
-    point = Point(beliefs, completed(functional, beliefs, multipliers))
-    if functional.terms:
-        log_z = lagrangian(functional, beliefs, multipliers)
-    else:  # J is then Σ_r ⟨b_r, ∂J/∂b_r⟩ + c_r, which the normalisation multipliers have summed.
-        sums = zip(point.multipliers[1:], functional.counts, strict=True)
-        log_z = functional.constant + sum(jnp.sum(price + count) for price, count in sums)
-    outcome = Outcome(log_z, run.residual, status_code(functional, run, tol), point)
-    return outcome, solver.work(run.state, run.steps)
+def _on_host(run: Run) -> Run:
+    """With NumPy scalars, so that the choices between runs compile nothing."""
+    return jax.tree.map(lambda leaf: leaf if leaf.ndim else np.asarray(leaf)[()], run)

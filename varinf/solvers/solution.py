@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,12 @@ import numpy as np
 
 from varinf._base.arrays import Array, is_traced
 from varinf._base.errors import ImpossibleError
-from varinf.functionals.functional import Beliefs, Multipliers
+from varinf._base.pytree import STATIC
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Beliefs, Multipliers, Point
+from varinf.functionals.stationarity import with_clusters
 from varinf.models.results import Kind, Marginals, Tables
 from varinf.operator.layout import Layout
-from varinf.operator.segments import STATIC
 
 
 class Status(StrEnum):
@@ -20,27 +23,39 @@ class Status(StrEnum):
 
     CONVERGED = "converged"
     MAX_STEPS = "max-steps"
-    """The steps ran out while the residual was still falling."""
+    """The steps ran out while the run was still on its way."""
     OSCILLATING = "oscillating"
-    """The steps ran out, and the residual was large or had not fallen for half of the run."""
+    """The budget ran out, and the residual was large or had not fallen for half of the run."""
     STALLED = "stalled"
     """As oscillating, but with the residual down at rounding error."""
     DIVERGED = "diverged"
     """The state stopped being finite."""
     IMPOSSIBLE = "impossible"
     """Arc consistency proved that Z = 0."""
+    MAX_WORK = "max-work"
+    """As max-steps, for the work."""
+    MAX_SECONDS = "max-seconds"
+    """As max-steps, for the seconds."""
 
     @property
     def code(self) -> int:
         """The integer that stands for this status inside compiled programs."""
-        return list(Status).index(self)
+        return _CODES[self]
+
+
+_CODES = {status: code for code, status in enumerate(Status)}
 
 
 class Trace(NamedTuple):
-    """One entry for each time the residual was taken. `log_z` is None unless it was asked for.
+    """One entry for each time that the residual was taken.
 
-    Under a JAX transformation the arrays have a fixed length, with `steps` -1 where unused, and
-    there are no `seconds`.
+    Under a JAX transformation the arrays have a fixed length, with `steps` -1 where unused.
+
+    Attributes:
+        log_z: None unless `solve` was given `trace=True`.
+        seconds: None under a transformation.
+        scale: the scalar on the optimiser's step; None for solvers that have none.
+        recorded: what `solve`'s `record` returned, stacked on a new first axis.
     """
 
     steps: Array
@@ -48,39 +63,67 @@ class Trace(NamedTuple):
     residual: Array
     log_z: Array | None
     seconds: Array | None
+    scale: Array | None = None
+    recorded: Any = None
 
-
-def default_tolerance(dtype: Any) -> float:
-    """The residual that counts as converged at this precision."""
-    return 1e-9 if np.finfo(dtype).bits == 64 else 1e-5
+    def filled(self) -> "Trace":
+        """On the host, without its unused entries."""
+        used = np.asarray(self.steps) >= 0
+        return jax.tree.map(lambda column: np.asarray(column)[used], self)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """Where a solver ended. A pytree, so it can leave `jit` and `vmap`.
+    """Where a solver ended, and what may be said about it. A pytree, so it can leave `jit`.
 
-    Attributes:
-        log_z: the Lagrangian J(b, λ). It equals F(b) at consistent beliefs, and its error near a
-            stationary point is of second order in the residual.
-        residual: the stationarity residual of `beliefs` and `multipliers`.
+        log_z = J(b, λ)
+
+    That is F(b) at consistent beliefs. Near a stationary point, its error is of second order in the
+    residual.
+
+    Args:
+        residual: how far the point is from stationary, as a probability.
+        growth: the most that the log of a live belief, however small, would still rise.
+        collapsed: whether some live belief has fallen onto the boundary, or is on its way. Such a
+            point need not be a maximum, unless its `kind` vouches for it.
         steps: the solver's own steps.
-        beliefs: flat, as the functional takes them; for mean field, the rooted conditionals.
         work: passes over the tables, counted in `unit`: the figure to compare between solvers.
+        resolution: the work since the residual before the last. A run that converged did so within
+            this much before `work`.
         seconds: the time spent in the steps, without compilation; None under a transformation.
+        solver: the names of the solvers that ran.
+
+    Returns:
+        `solve` makes it. See also `status`, `kind`, `marginals` and `beliefs`.
+
+    Example:
+        >>> import varinf as vi
+        >>> run = vi.solve(vi.Bethe(vi.examples.misconception()))
+        >>> print(run.status, run.kind, run.marginals["A"].round(3))
+        converged estimate [0.566 0.434]
+
+    Source:
+        Koller and Friedman (2009), section 11.2.1.
     """
 
     log_z: Array
     residual: Array
+    growth: Array
+    collapsed: Array
     steps: Array
     work: Array
-    beliefs: Beliefs
-    multipliers: Multipliers
+    resolution: Array
     trace: Trace
     seconds: Array | None
     code: Array
+    certified: Array
+    point: Point
     flat_marginals: Array
     joints: Beliefs | None
+    """The distributions on the regions, if the beliefs are not those."""
+    source: Functional | None
+    """The functional, kept only if the cluster beliefs are still to be formed from it."""
     functional: str = field(metadata=STATIC)
     solver: str = field(metadata=STATIC)
     unit: str = field(metadata=STATIC)
@@ -89,32 +132,35 @@ class Solution:
 
     @property
     def converged(self) -> Array:
-        """Whether the residual reached the tolerance. Unlike `status`, usable under `jit`."""
+        """Whether the run arrived. Unlike `status`, it can be used under `jit`."""
         return self.code == Status.CONVERGED.code
 
     @property
-    def status(self) -> Any:
+    def status(self) -> Array:
         """A `Status`; for a batch, an array of them."""
         return np.array(list(Status), object)[np.asarray(self.code)]
 
     @property
-    def kind(self) -> Any:
+    def kind(self) -> Array:
         """What `log_z` is: a `Kind`, or for a batch an array of them.
 
-        Mean field is a lower bound at every step. A claim to be exact or an upper bound is made
-        only at the default tolerance or tighter.
+        It is the functional's claim if the judge proved that, and otherwise an estimate.
         """
-        residual = np.asarray(self.residual)
-        needed = (
-            np.finfo(residual.dtype).max
-            if self.claim == Kind.LOWER
-            else default_tolerance(residual.dtype)
-        )
-        choice = (residual <= needed).astype(int)
+        kinds = np.array([Kind.ESTIMATE, self.claim, Kind.EXACT], object)
         impossible = np.asarray(self.code) == Status.IMPOSSIBLE.code
-        return np.array([Kind.ESTIMATE, self.claim, Kind.EXACT], object)[
-            np.where(impossible, 2, choice)
-        ]
+        return kinds[np.where(impossible, 2, np.asarray(self.certified, int))]
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        """Flat, as the functional takes them; for mean field, the rooted conditionals."""
+        if self.source is None:
+            return self.point.beliefs
+        return with_clusters(self.source, self.point).beliefs
+
+    @property
+    def multipliers(self) -> Multipliers:
+        """λ. Multipliers are not unique, so compare beliefs."""
+        return self.point.multipliers
 
     @property
     def marginals(self) -> Marginals:
@@ -132,20 +178,21 @@ class Solution:
     def sepset_beliefs(self) -> Tables:
         """b_s for each sepset."""
         self._require_possible()
-        return self.layout.sepset_tables((self.joints or self.beliefs).sepsets)
+        return self.layout.sepset_tables((self.joints or self.point.beliefs).sepsets)
+
+    @property
+    def _is_single(self) -> bool:
+        return not is_traced(self.code) and np.ndim(self.code) == 0
 
     def _require_possible(self) -> None:
-        if (
-            not is_traced(self.code)
-            and np.ndim(self.code) == 0
-            and self.status == Status.IMPOSSIBLE
-        ):
+        if self._is_single and self.status == Status.IMPOSSIBLE:
             raise ImpossibleError
 
     def __repr__(self) -> str:
-        if is_traced(self.code) or np.ndim(self.code):
+        if not self._is_single:
             return f"Solution({self.functional}, {self.solver}, log_z={self.log_z})"
+        where = " on the boundary" if self.collapsed else ""
         return (
-            f"Solution({self.functional}, {self.solver}: {self.status} after {self.steps} steps, "
-            f"log_z={self.log_z:.10g} ({self.kind}), residual={self.residual:.1e})"
+            f"Solution({self.functional}, {self.solver}: {self.status}{where} after {self.steps} "
+            f"steps, log_z={self.log_z:.10g} ({self.kind}), residual={self.residual:.1e})"
         )

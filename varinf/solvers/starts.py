@@ -2,68 +2,89 @@
 
 from typing import TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from varinf._base.arrays import Array, Floats
 from varinf._base.errors import InputError
-from varinf.functionals.functional import Beliefs, Functional, Multipliers, Point
+from varinf.functionals.equations import require_shapes
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Beliefs, Multipliers, Point
 from varinf.operator.domains import PLAIN
+from varinf.operator.segments import Segments
+from varinf.solvers.messages import least_belief
 from varinf.solvers.solution import Solution
 
 Start: TypeAlias = Solution | Point | Beliefs | str | int | None
 
 _TILT = 0.02
+"""In nats: enough to leave a saddle within a few hundred sweeps, too little to choose a phase."""
+_RANDOM_SHARE = 0.25
+"""The random part of the default tilt is smaller than its common part."""
 
 
-def starting_point(functional: Functional, start: Start) -> Point:
-    """The point that `solve`'s `start` argument stands for."""
-    operator, dtype = functional.operator, functional.constant.dtype
+def starting_point(functional: Functional, start: Start, with_clusters: bool = True) -> Point:
+    """The point that `solve`'s `start` argument stands for. Its beliefs need not be normalised.
+
+    Unless `with_clusters`, cluster beliefs that would have to be formed for it are left out.
+    """
+    if isinstance(start, Solution):
+        beliefs = start.beliefs if with_clusters else start.point.beliefs
+        start = Point(beliefs, start.multipliers)
+    if not isinstance(start, Point | Beliefs):
+        start = _tilted_beliefs(functional, start)
     if isinstance(start, Beliefs):
-        start = Point(start, Multipliers(np.zeros(operator.links.size, dtype)))
-    if isinstance(start, Solution | Point):
-        sizes = [np.shape(vector) for vector in (*start.beliefs, start.multipliers.links)]
-        wanted = [(part.size,) for part in (operator.clusters, operator.sepsets, operator.links)]
-        if sizes != wanted:
-            raise InputError(f"the start is from other regions: sizes {sizes}, not {wanted}")
-        return Point(start.beliefs, Multipliers(start.multipliers.links))
-    # Mean field has no sepsets: its clusters are tilted instead.
-    tilted = operator.sepsets if functional.conditionals is None else operator.clusters
-    tilt = np.zeros(tilted.size)
+        zeros = np.zeros(functional.operator.links.size, functional.constant.dtype)
+        start = Point(start, Multipliers(zeros))
+    require_shapes(functional, *start)
+    return Point(start.beliefs, Multipliers(start.multipliers.links))
+
+
+def _tilted_beliefs(functional: Functional, start: str | int | None) -> Beliefs:
+    """Uniform, times a tilt on the sepsets; or on the clusters, if the beliefs have no sepsets."""
+    dtype = functional.constant.dtype
+    clusters, sepsets = functional.operator.regions
+    if sepsets.size:
+        uniform = np.broadcast_to(dtype.type(1), clusters.size) if functional.has_dense else None
+        tilt = _tilt(sepsets, functional.layout.sepset_starts, start)
+        return Beliefs(uniform, np.exp(tilt, dtype=dtype))
+    tilt = _tilt(clusters, functional.layout.cluster_starts, start)
+    return Beliefs(np.exp(tilt, dtype=dtype), np.zeros(0, dtype))
+
+
+def _tilt(tables: Segments, first_entries: Array, start: str | int | None) -> Floats:
     if start is None:
         # With no field, uniform beliefs are stationary even where they are a saddle. The tilt leans
         # all tables one way, which avoids domain walls, and each a little at random.
-        tilt = np.random.default_rng(0).uniform(0, _TILT / 4, len(tilt))
-        layout = functional.layout
-        tilt[
-            layout.sepset_starts if functional.conditionals is None else layout.cluster_starts
-        ] += _TILT
-    elif isinstance(start, int | np.integer) and start >= 0:
-        tilt = np.random.default_rng(start).normal(size=len(tilt))
-    elif start != "uniform":
-        raise InputError(f"start must be a result, a seed or 'uniform', not {start!r}")
-    beliefs = (
-        np.exp(tilt).astype(dtype)
-        if regions is tilted
-        else np.broadcast_to(dtype.type(1), regions.size)
-        for regions in operator.regions
-    )
-    return starting_point(functional, Beliefs(*beliefs))
+        tilt = np.random.default_rng(0).uniform(0, _RANDOM_SHARE * _TILT, tables.size)
+        tilt[first_entries] += _TILT
+        return tilt
+    if isinstance(start, int | np.integer) and start >= 0:
+        return np.random.default_rng(start).normal(size=tables.size)
+    if isinstance(start, str) and start == "uniform":
+        return np.zeros(tables.size)
+    raise InputError(f"start must be a result, a seed or 'uniform', not {start!r}")
 
 
 def normalized(functional: Functional, start: Point) -> Point:
     """A start whose beliefs are distributions that are positive on just the live entries."""
-    regions, tiny = functional.operator.regions, jnp.finfo(functional.constant.dtype).tiny
-    # A belief that underflowed is no zero: no update could raise it again.
-    beliefs = (
-        segments.normalize(PLAIN, jnp.where(live, jnp.maximum(b, 1e6 * tiny), 0))
-        for segments, b, live in zip(regions, start.beliefs, functional.live, strict=True)
-    )
-    return Point(Beliefs(*beliefs), start.multipliers)
+
+    def distributions(tables: Segments, beliefs: Array, live: Array) -> Array:
+        # A belief that underflowed is no zero: no update could raise it again.
+        positive = jnp.maximum(beliefs, least_belief(functional.constant))
+        return tables.normalize(PLAIN, jnp.where(live, positive, 0))
+
+    operator = functional.operator
+    clusters, sepsets = start.beliefs
+    if clusters is not None:
+        clusters = distributions(operator.clusters, clusters, functional.live.clusters)
+    sepsets = distributions(operator.sepsets, sepsets, functional.live_sepsets)
+    return Point(Beliefs(clusters, sepsets), start.multipliers)
 
 
 def nudged(functional: Functional, start: Solution) -> Point:
-    """A solution with the default tilt added, so that it does not stay put if it is now a
-    saddle."""
-    tilt = starting_point(functional, None).beliefs
-    return Point(jax.tree.map(lambda b, t: b * t, start.beliefs, tilt), start.multipliers)
+    """A solution with the default tilt added, so that it moves on if it is now a saddle."""
+    tilt = _tilted_beliefs(functional, None)
+    beliefs = start.beliefs
+    clusters = None if tilt.clusters is None else beliefs.clusters * tilt.clusters
+    return Point(Beliefs(clusters, beliefs.sepsets * tilt.sepsets), start.multipliers)

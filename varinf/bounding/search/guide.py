@@ -6,7 +6,7 @@ import numpy as np
 
 from varinf._base.arrays import Floats, Ints, finite_or_zero, log, run_max, run_sum
 from varinf.elimination.factors import Factors
-from varinf.graphs.scopes import seats
+from varinf.graphs.scopes import factor_graph_links
 
 _TINY = 1e-300  # Added to every mass, so that a table of zeros normalises and every log is finite.
 
@@ -42,7 +42,7 @@ class Guide(NamedTuple):
         beliefs = _normalized(beliefs, factors.sizes)
 
         # Each belief has a marginal on each member of its scope. A variable's is their mean.
-        entries, member_states, variable_states = seats(scopes, cardinalities)
+        entries, member_states, variable_states = factor_graph_links(scopes, cardinalities)
         member_marginals = np.bincount(member_states, beliefs[entries])
         totals = np.bincount(variable_states, member_marginals, cardinalities.sum())
         marginals = _normalized(totals, cardinalities)

@@ -1,0 +1,143 @@
+"""The one judge of every solver: has a point arrived, and what may be said of its ln Z?
+
+The residual is a probability, so it cannot see a belief of 1e-12 that grows tenfold a sweep. A test
+of agreement in logs would be too strict, since at an optimum on the boundary some beliefs fall for
+ever. So the judge asks in logs only whether a belief is growing.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from varinf._base.arrays import Array
+from varinf.functionals.certificates import certify
+from varinf.functionals.functional import Functional
+from varinf.functionals.point import Point
+from varinf.functionals.regional import RegionFunctional
+from varinf.functionals.stationarity import Update, completed, incoming_of, link_counts
+from varinf.functionals.tangents import linearized
+from varinf.operator.domains import LOG, MAX, SUM, finite_or_zero, largest, scaled
+
+_GROWTH_PER_RESIDUAL = 100
+"""Ordinary beliefs are 0.01 or more, so they agree in logs to this many times the residual."""
+_GAP_PER_RESIDUAL = 10
+"""The same for a certificate's gap, which is an average over the clusters and not the worst."""
+_ROUNDINGS = 4
+"""A difference of logs is noise up to this many roundings of the logs themselves."""
+_VANISHED = 1e-30
+"""A live belief below this has collapsed, even if it has stopped falling. It fits in float32."""
+
+
+def default_tolerance(dtype: DTypeLike) -> float:
+    """The residual that counts as converged at this precision."""
+    return 1e-9 if np.finfo(dtype).bits == 64 else 1e-5  # type: ignore[arg-type]
+
+
+class Verdict(NamedTuple):
+    """What the judge finds at a point.
+
+    Attributes:
+        point: the point, with its normalisation multipliers.
+        log_z: the Lagrangian there.
+        growth: the most that the log of a live belief would rise in the next update.
+        gap: how far the certificate is from `log_z`, for each cluster; 0 if none is expected.
+        certified: whether the functional's claim about ln Z is proved for `log_z`.
+        collapsed: whether some live belief has fallen onto the boundary, or is on its way.
+    """
+
+    point: Point
+    log_z: Array
+    growth: Array
+    gap: Array
+    certified: Array
+    collapsed: Array
+
+    def distance(self, residual: Array) -> Array:
+        """The least tolerance at which the point has converged."""
+        growth = jnp.maximum(self.growth / _GROWTH_PER_RESIDUAL, self.growth**2)
+        return jnp.maximum(residual, jnp.maximum(growth, self.gap / _GAP_PER_RESIDUAL))
+
+
+def judge(functional: Functional, point: Point) -> Verdict:
+    """Look at a point in logs, and try to certify its ln Z."""
+    linear = linearized(functional, point.beliefs)
+    incoming = incoming_of(functional, point.multipliers)
+    outgoing = Update.of(linear).outgoing(incoming)
+    growth, collapsed = _motion(functional, linear, point, incoming, outgoing)
+    point, log_z = completed(functional, point)
+
+    premises = functional.premises
+    gap = jnp.zeros_like(log_z)
+    totals = functional.operator.sepsets.sum(point.beliefs.sepsets)
+    if point.beliefs.clusters is not None:
+        totals = jnp.append(totals, functional.operator.clusters.sum(point.beliefs.clusters))
+    is_distribution = largest(totals - 1) <= default_tolerance(log_z.dtype)
+    certified = premises.exact_value & is_distribution & ~jnp.isnan(log_z)
+    if functional.closed:
+        found, tight = _certificate_gap(linear, outgoing, log_z)
+        gap = jnp.where(premises.forest_average, found, 0)
+        certified |= premises.forest_average & tight
+    return Verdict(point, log_z, growth, gap, certified, collapsed)
+
+
+def _motion(
+    functional: Functional, linear: RegionFunctional, point: Point, incoming: Array, outgoing: Array
+) -> tuple[Array, Array]:
+    """The growth at a point, and whether it has collapsed.
+
+    A sepset's belief grows where the one that the messages imply is above its clusters' marginals,
+    as a weighted mean of logs. That difference is the slope of J in b_s, up to a positive factor.
+    A belief that the solver holds also grows where it is below the implied one.
+    """
+    operator = functional.operator
+    sepsets = operator.sepsets
+    update = Update.of(linear)
+    live = functional.live_sepsets
+    limits = jnp.finfo(incoming.dtype)
+    tolerance = default_tolerance(incoming.dtype)
+
+    implied = sepsets.normalize(LOG, update.sepsets(outgoing))
+    marginals = operator.links.normalize(LOG, incoming + outgoing)
+    weights = link_counts(linear) * jnp.ones_like(incoming)
+    shares = weights / operator.select(operator.collect(SUM, jnp.zeros_like(implied), weights))
+    ratios = finite_or_zero(operator.select(implied)) - finite_or_zero(marginals)
+    drift = operator.collect(SUM, jnp.zeros_like(implied), scaled(ratios, shares))
+
+    magnitudes = jnp.abs(finite_or_zero(incoming)) + jnp.abs(finite_or_zero(outgoing))
+    magnitudes = operator.collect(SUM, jnp.abs(finite_or_zero(implied)), magnitudes)
+    noise = _ROUNDINGS * limits.eps * magnitudes
+    lag = _lag(implied, point.beliefs.sepsets)
+    rises = [jnp.where(live, jnp.maximum(drift, lag) - noise, 0)]
+
+    disagreement = operator.collect(MAX, jnp.zeros_like(implied), jnp.abs(ratios)) - noise
+    falling = (implied < np.log(tolerance)) & (disagreement > tolerance**0.5)
+    collapsed = (live & (falling | (implied < np.log(_VANISHED)))).any()
+
+    if point.beliefs.clusters is not None:
+        logs = operator.clusters.normalize(LOG, update.clusters(incoming))
+        lag = _lag(logs, point.beliefs.clusters)
+        lag -= _ROUNDINGS * limits.eps * jnp.abs(finite_or_zero(logs))
+        rises.append(jnp.where(functional.masses(point.beliefs) > 0, lag, 0))
+    return largest(jnp.maximum(jnp.concatenate(rises), 0)), collapsed
+
+
+def _lag(implied: Array, held: Array) -> Array:
+    """How far the implied log beliefs are above those held, which cannot show an underflow."""
+    limits = jnp.finfo(held.dtype)
+    return implied - jnp.log(jnp.maximum(held, limits.tiny / limits.eps))
+
+
+def _certificate_gap(
+    functional: RegionFunctional, messages: Array, log_z: Array
+) -> tuple[Array, Array]:
+    """The gap for each cluster, beyond rounding; and whether it is small enough for a label."""
+    lower, upper, magnitude = certify(functional, messages)
+    gap = jnp.maximum(upper - log_z, jnp.where(functional.premises.forest, log_z - lower, 0))
+    rounding = _ROUNDINGS * jnp.finfo(gap.dtype).eps * magnitude
+    clusters = functional.operator.clusters.count + 1
+    gap = largest(jnp.maximum(gap - rounding, 0)[None]) / clusters
+    tolerance = default_tolerance(gap.dtype)
+    # Multipliers so large that rounding could hide anything prove nothing.
+    return gap, (gap <= _GAP_PER_RESIDUAL * tolerance) & (rounding / clusters <= tolerance**0.5)
