@@ -4,8 +4,6 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from varinf._base.programs import forget_programs
-
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile(
     "varinf",
@@ -23,16 +21,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Compiling is most of the suite's time, so it is made quick, and shared between processes."""
+    os.environ["VARINF_CACHE_DIR"] = str(config.rootpath / "build" / "programs")
     if config.getoption("full"):
         return
     if jax.__version_info__ < (0, 11):
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-    for name, value in {
-        "jax_compilation_cache_dir": str(config.rootpath / "build" / "compiled"),
-        "jax_persistent_cache_min_compile_time_secs": 0,
-    }.items():
-        jax.config.update(name, value)
-        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(autouse=True)
@@ -68,4 +61,3 @@ def few_programs():
     """Each compiled program holds memory maps, of which Linux allows a process about 65,000."""
     yield
     jax.clear_caches()
-    forget_programs()

@@ -10,6 +10,7 @@ from . import (
     lab as lab,
     solvers as solvers,
 )
+from ._base.cache import keep_programs as keep_programs
 from ._base.errors import (
     ImpossibleError as ImpossibleError,
     InputError as InputError,

@@ -8,7 +8,7 @@ from typing import cast
 import jax.numpy as jnp
 import numpy as np
 
-from varinf._base.arrays import Array, Floats, is_traced
+from varinf._base.arrays import Array, Floats
 from varinf._base.errors import InputError
 from varinf._base.precision import compiled
 from varinf.bounding.bound import Bound, margin
@@ -35,8 +35,7 @@ def certificate(functional: Functional, multipliers: Multipliers) -> Array:
     `functionals.certificates` gives the argument. At a fixed point the bound is the TRW value.
     Rounding is allowed for.
     """
-    valid = functional.premises.forest_average
-    if not (is_traced(valid) or valid):
+    if not functional.premises.forest_average:
         raise InputError("a certificate needs TreeReweighted with weights known to be valid")
     return _certificate(functional, multipliers)
 
@@ -45,8 +44,7 @@ def certificate(functional: Functional, multipliers: Multipliers) -> Array:
 def _certificate(functional: Functional, multipliers: Multipliers) -> Array:
     messages = messages_from_multipliers(functional, multipliers)
     found = certify(cast(RegionFunctional, functional), messages)
-    upper = found.upper + _ROUNDINGS * jnp.finfo(messages.dtype).eps * found.magnitude
-    return jnp.where(functional.premises.forest_average, upper, jnp.inf)
+    return found.upper + _ROUNDINGS * jnp.finfo(messages.dtype).eps * found.magnitude
 
 
 def trw_bound(factors: Factors, functional: Functional, multipliers: Multipliers) -> Bound:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from varinf._base.cache import keep_programs
 from varinf._base.errors import ImpossibleError, InputError
 from varinf.cli.arguments import parser
 
@@ -24,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "info": commands.info,
         "run": commands.run,
     }
+    keep_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

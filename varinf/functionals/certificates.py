@@ -68,5 +68,14 @@ def certify(functional: RegionFunctional, messages: Array) -> Certificate:
     return Certificate(
         lower=base + least.sum() + log_or_minus_inf(jnp.maximum(1 - variation, 0)),
         upper=base + most.sum() + jnp.sum(counts.clusters * worst),
-        magnitude=links.count + sum(jnp.abs(x).sum() for x in (base, totals, most, prices, own)),
+        magnitude=sum(
+            jnp.abs(x).sum() for x in (open_links(functional), base, totals, most, prices, own)
+        ),
     )
+
+
+def open_links(functional: RegionFunctional) -> Array:
+    """How many links have more than one live entry. The others are certain, and add no error."""
+    operator = functional.operator
+    live = operator.select(functional.live_sepsets).astype(functional.constant.dtype)
+    return jnp.sum(operator.links.sum(live) > 1, dtype=live.dtype)

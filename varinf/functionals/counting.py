@@ -11,7 +11,6 @@ from varinf._base.errors import InputError
 from varinf.functionals.factored import LAYOUTS_KEPT, factor_layout
 from varinf.functionals.functional import Functional, Premises
 from varinf.functionals.regional import RegionFunctional
-from varinf.graphs.forests import appearance_probabilities
 from varinf.graphs.kikuchi import kikuchi_regions, short_loops
 from varinf.graphs.orders import moralize
 from varinf.graphs.structure import Structure
@@ -74,19 +73,21 @@ class TreeReweighted(FractionalBethe):
             weights = default
         super().__init__(model, weights)
         if not is_traced(weights) and np.all(weights <= default * (1 + _WEIGHT_ROUNDING)):
-            self._claim(Kind.UPPER, Premises(forest_average=np.True_))
+            self._claim(Kind.UPPER, Premises(forest_average=True))
 
     @classmethod
     def of_forest_average(cls, model: Model, weights: Floats) -> Self:
         """With weights that the caller has made as an average of forests. That is not checked."""
         functional = cls(model, weights)
-        functional._claim(Kind.UPPER, Premises(forest_average=np.True_))
+        functional._claim(Kind.UPPER, Premises(forest_average=True))
         return functional
 
 
 @lru_cache(maxsize=LAYOUTS_KEPT)
 def default_weights(structure: Structure) -> Floats:
     """The default weights of `TreeReweighted`."""
+    from varinf.graphs.forests import appearance_probabilities  # It loads SciPy.
+
     return appearance_probabilities(factor_layout(structure).graph.clusters)
 
 

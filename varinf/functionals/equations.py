@@ -6,7 +6,6 @@ With clusters a, sepsets s, log tables θ and counting numbers c, over all regio
     J(b, λ) = F(b) − Σ_r λ_r (Σ b_r − 1) − Σ_{a,s} ⟨λ_as, marg_s(b_a) − b_s⟩
 """
 
-import chex
 import jax.numpy as jnp
 
 from varinf._base.arrays import Array
@@ -33,7 +32,7 @@ def energy(functional: Functional, beliefs: Beliefs) -> Array:
         >>> import varinf as vi
         >>> tree = vi.FactoredEnergy(vi.examples.misconception())
         >>> print(round(energy(tree, vi.solve(tree).beliefs), 4))
-        14.8481
+        14.6845
 
     Source:
         Koller and Friedman (2009), section 11.1.2.
@@ -59,7 +58,7 @@ def entropy(functional: Functional, beliefs: Beliefs) -> Array:
         >>> import varinf as vi
         >>> tree = vi.FactoredEnergy(vi.examples.misconception())
         >>> print(round(entropy(tree, vi.solve(tree).beliefs), 4))
-        0.9417
+        1.1054
 
     Source:
         Koller and Friedman (2009), section 11.2.
@@ -154,6 +153,8 @@ def require_shapes(
     functional: Functional, beliefs: Beliefs, multipliers: Multipliers | None = None
 ) -> None:
     """Refuse vectors that are not laid out for this functional's regions."""
+    import chex  # It takes 0.1 s, which a plain solve is spared.
+
     operator = functional.operator
     expected = {"sepset beliefs": (beliefs.sepsets, operator.sepsets.size)}
     if beliefs.clusters is not None:

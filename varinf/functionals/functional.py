@@ -26,9 +26,9 @@ class Premises(NamedTuple):
         forest: they are those of the region graph itself, which is a forest, so max F = ln Z.
     """
 
-    exact_value: Array = np.False_
-    forest_average: Array = np.False_
-    forest: Array = np.False_
+    exact_value: bool = False
+    forest_average: bool = False
+    forest: bool = False
 
 
 class Functional(Pytree, ABC):
@@ -49,7 +49,7 @@ class Functional(Pytree, ABC):
         name: how results label the functional; by default its class.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("layout", "kind", "name")
+    static: ClassVar[tuple[str, ...]] = ("layout", "premises", "kind", "name")
 
     layout: Layout
     operator: Operator

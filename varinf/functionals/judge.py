@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from varinf._base.arrays import Array
-from varinf.functionals.certificates import certify
+from varinf.functionals.certificates import certify, open_links
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Point
 from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import Update, completed, incoming_of, link_counts
-from varinf.functionals.tangents import linearized
-from varinf.operator.domains import LOG, MAX, SUM, finite_or_zero, largest, scaled
+from varinf.functionals.tangents import linearized, total_counts
+from varinf.operator.domains import LOG, SUM, finite_or_zero, largest
 
 _GROWTH_PER_RESIDUAL = 100
 """Ordinary beliefs are 0.01 or more, so they agree in logs to this many times the residual."""
-_GAP_PER_RESIDUAL = 10
-"""The same for a certificate's gap, which is an average over the clusters and not the worst."""
+_GAP_PER_RESIDUAL = 5
+"""The same for a certificate's gap, which is an average over the links and not the worst."""
 _ROUNDINGS = 4
 """A difference of logs is noise up to this many roundings of the logs themselves."""
 _VANISHED = 1e-30
@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
         point: the point, with its normalisation multipliers.
         log_z: the Lagrangian there.
         growth: the most that the log of a live belief would rise in the next update.
-        gap: how far the certificate is from `log_z`, for each cluster; 0 if none is expected.
+        gap: how far the certificate is from `log_z`, for each link; 0 if none is expected.
         certified: whether the functional's claim about ln Z is proved for `log_z`.
         collapsed: whether some live belief has fallen onto the boundary, or is on its way.
     """
@@ -60,25 +60,25 @@ class Verdict(NamedTuple):
         return jnp.maximum(residual, jnp.maximum(growth, self.gap / _GAP_PER_RESIDUAL))
 
 
-def judge(functional: Functional, point: Point) -> Verdict:
-    """Look at a point in logs, and try to certify its ln Z."""
+def judge(functional: Functional, point: Point, outgoing: Array | None = None) -> Verdict:
+    """Look at a point in logs, and try to certify its ln Z.
+
+    `outgoing` spares a sweep, if the log messages that the multipliers give rise to are known.
+    """
     linear = linearized(functional, point.beliefs)
     incoming = incoming_of(functional, point.multipliers)
-    outgoing = Update.of(linear).outgoing(incoming)
+    if outgoing is None:
+        outgoing = Update.of(linear).outgoing(incoming)
     growth, collapsed = _motion(functional, linear, point, incoming, outgoing)
-    point, log_z = completed(functional, point)
+    point, log_z = completed(functional, point, outgoing)
 
-    premises = functional.premises
     gap = jnp.zeros_like(log_z)
-    totals = functional.operator.sepsets.sum(point.beliefs.sepsets)
-    if point.beliefs.clusters is not None:
-        totals = jnp.append(totals, functional.operator.clusters.sum(point.beliefs.clusters))
-    is_distribution = largest(totals - 1) <= default_tolerance(log_z.dtype)
-    certified = premises.exact_value & is_distribution & ~jnp.isnan(log_z)
-    if functional.closed:
-        found, tight = _certificate_gap(linear, outgoing, log_z)
-        gap = jnp.where(premises.forest_average, found, 0)
-        certified |= premises.forest_average & tight
+    certified = jnp.zeros((), bool)
+    if functional.premises.exact_value:
+        totals = functional.operator.clusters.sum(point.beliefs.clusters)
+        certified = (largest(totals - 1) <= default_tolerance(log_z.dtype)) & ~jnp.isnan(log_z)
+    elif functional.premises.forest_average:
+        gap, certified = _certificate_gap(linear, outgoing, log_z)
     return Verdict(point, log_z, growth, gap, certified, collapsed)
 
 
@@ -100,25 +100,23 @@ def _motion(
 
     implied = sepsets.normalize(LOG, update.sepsets(outgoing))
     marginals = operator.links.normalize(LOG, incoming + outgoing)
-    weights = link_counts(linear) * jnp.ones_like(incoming)
-    shares = weights / operator.select(operator.collect(SUM, jnp.zeros_like(implied), weights))
-    ratios = finite_or_zero(operator.select(implied)) - finite_or_zero(marginals)
-    drift = operator.collect(SUM, jnp.zeros_like(implied), scaled(ratios, shares))
-
+    on_links = operator.select(implied)
+    ratios = finite_or_zero(on_links) - finite_or_zero(marginals)
     magnitudes = jnp.abs(finite_or_zero(incoming)) + jnp.abs(finite_or_zero(outgoing))
-    magnitudes = operator.collect(SUM, jnp.abs(finite_or_zero(implied)), magnitudes)
     noise = _ROUNDINGS * limits.eps * magnitudes
-    lag = _lag(implied, point.beliefs.sepsets)
-    rises = [jnp.where(live, jnp.maximum(drift, lag) - noise, 0)]
 
-    disagreement = operator.collect(MAX, jnp.zeros_like(implied), jnp.abs(ratios)) - noise
-    falling = (implied < np.log(tolerance)) & (disagreement > tolerance**0.5)
-    collapsed = (live & (falling | (implied < np.log(_VANISHED)))).any()
+    linked_counts = sepsets.expand(total_counts(linear) - linear.counts.sepsets)
+    terms = link_counts(linear) * ratios / operator.select(linked_counts) - noise
+    drift = operator.collect(SUM, jnp.zeros_like(implied), terms)
+    rises = [jnp.where(live, jnp.maximum(drift, _lag(implied, point.beliefs.sepsets)), 0)]
+
+    small = (-jnp.inf < on_links) & (on_links < np.log(tolerance))
+    falling = small & (jnp.abs(ratios) - noise > tolerance**0.5)
+    collapsed = jnp.concatenate([falling, live & (implied < np.log(_VANISHED))]).any()
 
     if point.beliefs.clusters is not None:
         logs = operator.clusters.normalize(LOG, update.clusters(incoming))
         lag = _lag(logs, point.beliefs.clusters)
-        lag -= _ROUNDINGS * limits.eps * jnp.abs(finite_or_zero(logs))
         rises.append(jnp.where(functional.masses(point.beliefs) > 0, lag, 0))
     return largest(jnp.maximum(jnp.concatenate(rises), 0)), collapsed
 
@@ -126,18 +124,21 @@ def _motion(
 def _lag(implied: Array, held: Array) -> Array:
     """How far the implied log beliefs are above those held, which cannot show an underflow."""
     limits = jnp.finfo(held.dtype)
-    return implied - jnp.log(jnp.maximum(held, limits.tiny / limits.eps))
+    noise = _ROUNDINGS * limits.eps * jnp.abs(finite_or_zero(implied))
+    return implied - jnp.log(jnp.maximum(held, limits.tiny / limits.eps)) - noise
 
 
 def _certificate_gap(
     functional: RegionFunctional, messages: Array, log_z: Array
 ) -> tuple[Array, Array]:
-    """The gap for each cluster, beyond rounding; and whether it is small enough for a label."""
+    """The gap for each link, beyond rounding; and whether it is small enough for a label."""
     lower, upper, magnitude = certify(functional, messages)
-    gap = jnp.maximum(upper - log_z, jnp.where(functional.premises.forest, log_z - lower, 0))
+    gap = upper - log_z
+    if functional.premises.forest:
+        gap = jnp.maximum(gap, log_z - lower)
     rounding = _ROUNDINGS * jnp.finfo(gap.dtype).eps * magnitude
-    clusters = functional.operator.clusters.count + 1
-    gap = largest(jnp.maximum(gap - rounding, 0)[None]) / clusters
+    links = 1 + open_links(functional)
+    gap = largest(jnp.maximum(gap - rounding, 0)[None]) / links
     tolerance = default_tolerance(gap.dtype)
     # Multipliers so large that rounding could hide anything prove nothing.
-    return gap, (gap <= _GAP_PER_RESIDUAL * tolerance) & (rounding / clusters <= tolerance**0.5)
+    return gap, (gap <= _GAP_PER_RESIDUAL * tolerance) & (rounding / links <= tolerance**0.5)

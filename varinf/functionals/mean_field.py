@@ -90,7 +90,7 @@ class MeanField(Functional):
         self.log_factors = model.undefined_at_zeros(values[allowed])
         self.factor_marginals = rows.recursion.wanted
         if not self.redefines(MeanField):
-            self.premises = Premises(exact_value=np.True_)
+            self.premises = Premises(exact_value=True)
             self.kind = Kind.LOWER
 
     def energy(self, beliefs: Beliefs) -> Array:

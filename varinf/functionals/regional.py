@@ -165,7 +165,7 @@ class RegionFunctional(Functional):
         self.counts = counts
         self.weighted = False
         self.undetermined = False
-        is_forest = np.bool_(graph.is_forest)
+        is_forest = graph.is_forest
         self._claim(Kind.EXACT, Premises(forest_average=is_forest, forest=is_forest))
 
     def _claim(self, kind: Kind, premises: Premises) -> None:

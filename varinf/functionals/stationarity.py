@@ -152,13 +152,18 @@ def with_clusters(functional: Functional, point: Point) -> Point:
     return point._replace(beliefs=point.beliefs._replace(clusters=clusters))
 
 
-def completed(functional: Functional, point: Point) -> tuple[Point, Array]:
-    """The point with the normalisation multipliers that best cancel ∂J/∂b; and J there."""
+def completed(
+    functional: Functional, point: Point, outgoing: Array | None = None
+) -> tuple[Point, Array]:
+    """The point with the normalisation multipliers that best cancel ∂J/∂b; and J there.
+
+    `outgoing` is as for `point_of`.
+    """
     operator = functional.operator
     beliefs = point.beliefs
     links = point.multipliers.links
     if beliefs.clusters is None:
-        return _completed_by_messages(cast(RegionFunctional, functional), point)
+        return _completed_by_messages(cast(RegionFunctional, functional), point, outgoing)
     height, slope = jax.value_and_grad(value, 1)(functional, beliefs)
     multipliers = Multipliers(
         links,
@@ -169,7 +174,9 @@ def completed(functional: Functional, point: Point) -> tuple[Point, Array]:
     return Point(beliefs, multipliers), height - prices
 
 
-def _completed_by_messages(functional: RegionFunctional, point: Point) -> tuple[Point, Array]:
+def _completed_by_messages(
+    functional: RegionFunctional, point: Point, outgoing: Array | None
+) -> tuple[Point, Array]:
     """With the cluster beliefs implied, J takes its dual form, which needs only `send`:
 
     J = Σ_a c_a ln Z_a + Σ_s (⟨b_s, θ_s + Σ_a λ_as⟩ + c_s H(b_s))
@@ -179,7 +186,9 @@ def _completed_by_messages(functional: RegionFunctional, point: Point) -> tuple[
     links = point.multipliers.links
     update = Update.of(linearized(functional, point.beliefs))
     incoming = incoming_of(functional, point.multipliers)
-    clusters = counts.clusters * update.log_totals(incoming, update.outgoing(incoming))
+    if outgoing is None:
+        outgoing = update.outgoing(incoming)
+    clusters = counts.clusters * update.log_totals(incoming, outgoing)
 
     beliefs = point.beliefs.sepsets
     priced = operator.collect(SUM, finite_or_zero(functional.sepset_tables), links)

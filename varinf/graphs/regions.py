@@ -33,11 +33,11 @@ class RegionGraph:
     @cached_property
     def is_forest(self) -> bool:
         """Whether the links close no loop."""
-        from scipy.sparse import coo_array, csgraph
-
         size = len(self.clusters) + len(self.sepsets)
         if len(self.links) >= size:
             return size == 0
+        from scipy.sparse import coo_array, csgraph
+
         ends = (self.links[:, 0], len(self.clusters) + self.links[:, 1])
         graph = coo_array((np.ones(len(self.links), bool), ends), shape=(size, size))
         return bool(csgraph.connected_components(graph, False)[0] == size - len(self.links))

@@ -14,6 +14,7 @@ from varinf._base.pytree import Pytree
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Point
 from varinf.functionals.stationarity import residual
+from varinf.operator.padding import Padding
 
 State = TypeVar("State")
 T = TypeVar("T")
@@ -84,6 +85,29 @@ class Solver(Pytree, ABC, Generic[State]):
 
     def scale(self, state: State) -> Array | None:
         """The scalar by which the last step was multiplied, if any, for the trace."""
+        return None
+
+    @property
+    def work_cost(self) -> float:
+        """About the time of one unit of work, in parallel sweeps."""
+        return 1
+
+    def padded(self, padding: Padding) -> "Solver | None":
+        """This prepared solver for the padded functional, if it takes the same steps there.
+
+        With None, as here, every shape of model gets a program of its own.
+        """
+        return None
+
+    def optimistic(self) -> "Solver | None":
+        """One with the same steps and a smaller program, which may diverge where this does not.
+
+        It is tried first, if there is one.
+        """
+        return None
+
+    def outgoing(self, functional: Functional, state: State) -> Array | None:
+        """What `Update.outgoing` gives at `point`, constants and all, if that is known."""
         return None
 
     def differentiable(self) -> "Solver":

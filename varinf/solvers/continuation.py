@@ -10,7 +10,6 @@ from varinf._base.precision import compiled
 from varinf.functionals.counting import TreeReweighted, default_weights
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Beliefs
-from varinf.graphs.forests import heaviest_forest
 from varinf.models.model import Model
 from varinf.solvers.base import Solver
 from varinf.solvers.batch import solve_batch
@@ -69,6 +68,8 @@ def optimize_weights(model: Model, *, rounds: int = 30) -> Functional:
     The bound falls with ρ_a at the rate of factor a's mutual information. So each round moves the
     weights toward the forest with the most, which keeps them an average of forests.
     """
+    from varinf.graphs.forests import heaviest_forest  # It loads SciPy.
+
     weights = default_weights(model.structure)
     functional = TreeReweighted(model)
     run = solve(functional)

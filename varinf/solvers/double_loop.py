@@ -13,6 +13,7 @@ from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import Update, point_of, residual
 from varinf.functionals.tangents import with_tangents
 from varinf.operator.domains import LOG
+from varinf.operator.padding import Padding
 from varinf.solvers.base import Solver, require_count, require_number
 from varinf.solvers.messages import log_messages, log_sepsets, require_messages
 from varinf.solvers.schedules import at_least_one, make_schedule
@@ -113,6 +114,14 @@ class DoubleLoop(Solver[State]):
 
     def work(self, state: State, steps: Array) -> Array:
         return state.sweeps
+
+    @property
+    def work_cost(self) -> float:
+        return self.sweeper.schedule.parts + 2  # Each inner sweep is followed by its residual.
+
+    def padded(self, padding: Padding) -> Solver | None:
+        sweeper = self.sweeper.padded(padding)
+        return None if sweeper is None else self.replace(sweeper=sweeper)
 
     def differentiable(self) -> Solver:
         return self.replace(sweeper=self.sweeper.replace(only_logs=True))

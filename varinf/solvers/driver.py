@@ -15,7 +15,6 @@ from varinf.functionals.judge import default_tolerance
 from varinf.functionals.point import Point
 from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import with_clusters
-from varinf.solvers.at_zeros import differentiable_at_zeros
 from varinf.solvers.base import Solver
 from varinf.solvers.default import Default
 from varinf.solvers.implicit import Result, differentiable
@@ -97,13 +96,14 @@ def _solve(
     implicit: bool,
     progress: bool,
 ) -> Solution:
+    traced = any_traced((functional, solver, start, budget))
     if budget.tol is None:
         budget = budget._replace(tol=default_tolerance(functional.constant.dtype))
     fixed_length = not is_traced(budget.tol) and budget.tol == 0
     if isinstance(solver, Default) and fixed_length:
         solver = solver.first(functional)
 
-    session = Session(functional, budget, recorder, progress)
+    session = Session(functional, budget, recorder, progress, traced)
     if isinstance(solver, Default):
         origin = starting_point(functional, start, with_clusters=not functional.has_messages)
         outcome = solver.run_stages(session, origin)
@@ -113,7 +113,7 @@ def _solve(
         outcome = session.run(solver, origin)
 
     point, log_z = outcome.verdict[:2]
-    if fixed_length and not implicit and any_traced((functional, solver, origin)):
+    if traced and fixed_length and not implicit:
         point, log_z = through_steps(
             functional.bare(),
             solver,
@@ -121,7 +121,7 @@ def _solve(
             _steps(session),
             (point, log_z),
         )
-    elif any_traced(functional):
+    elif traced and any_traced(functional):
         point, log_z = _as_stationary(functional, point, log_z, outcome.settled | implicit)
     return _solution(session, outcome, point, log_z)
 
@@ -130,6 +130,8 @@ def _as_stationary(functional: Functional, point: Point, log_z: Array, valid: Ar
     """With the derivatives of a stationary point."""
     has_potentials = isinstance(functional, RegionFunctional) and functional.potentials is not None
     if has_potentials and functional.closed and functional.has_dense:
+        from varinf.solvers.at_zeros import differentiable_at_zeros  # Few programs need it.
+
         point = with_clusters(frozen(functional), point)
         return differentiable_at_zeros(cast(RegionFunctional, functional), point, log_z, valid)
     return differentiable(functional.bare(), point, log_z, valid)
@@ -149,7 +151,7 @@ def _solution(session: Session, outcome: Outcome, point: Point, log_z: Array) ->
     functional = session.functional
     layout = functional.layout
     # A batch cannot form its cluster beliefs later, and `jit` drops them if they are not used.
-    wanted_now = layout.marginals_need_clusters or any_traced(point)
+    wanted_now = layout.marginals_need_clusters or session.traced
     if wanted_now and functional.has_dense and point.beliefs.clusters is None:
         point = with_clusters(functional, point)
     joints = functional.joints(point.beliefs)

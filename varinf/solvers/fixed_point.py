@@ -9,6 +9,7 @@ from varinf.functionals.mean_field import MeanField
 from varinf.functionals.point import Point
 from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import point_of
+from varinf.operator.padding import Padding
 from varinf.solvers.anderson import Anderson
 from varinf.solvers.base import (
     Solver,
@@ -77,7 +78,9 @@ class FixedPoint(Solver[Sweeping]):
         if isinstance(functional, MeanField) and self.schedule in (None, "sequential"):
             return CoordinateAscent(self.damping).prepare(functional)
         require_closed(functional, "FixedPoint")
-        return self.replace(sweeper=Sweeper(make_schedule(self.schedule, functional, self.share)))
+        sweeper = Sweeper(make_schedule(self.schedule, functional, self.share))
+        # The sweeper now stands for these two settings, which would otherwise be in the program.
+        return self.replace(sweeper=sweeper, schedule=None, share=0.0)
 
     def init(self, functional: Functional, start: Point) -> Sweeping:
         functional = cast(RegionFunctional, functional)
@@ -93,6 +96,20 @@ class FixedPoint(Solver[Sweeping]):
     def point(self, functional: Functional, state: Sweeping) -> Point:
         logs = state.logs()
         return point_of(functional, logs.incoming, logs.outgoing)
+
+    @property
+    def work_cost(self) -> float:
+        return self.sweeper.schedule.parts
+
+    def padded(self, padding: Padding) -> Solver | None:
+        sweeper = self.sweeper.padded(padding)
+        return None if sweeper is None else self.replace(sweeper=sweeper)
+
+    def outgoing(self, functional: Functional, state: Sweeping) -> Array | None:
+        return state.unscaled_outgoing(functional)
+
+    def optimistic(self) -> Solver:
+        return self.replace(sweeper=self.sweeper.replace(only_plain=True))
 
     def differentiable(self) -> Solver:
         return self.replace(sweeper=self.sweeper.replace(only_logs=True))

@@ -161,16 +161,16 @@ def begin(functional: Functional, solver: Solver, start: Point) -> Run:
     )
 
 
-@partial(Program, donate_last=True)
-def advance(
+def rounds(
     functional: Functional,
     solver: Solver,
     recorder: Recorder,
     limits: Limits,
     piece: Piece | None,
     run: Run,
+    rows: int = TRACE_ROWS,
 ) -> tuple[Run, Trace]:
-    """Take rounds until the run has finished, or the piece is used up."""
+    """Take rounds until the run has finished, or the piece or the trace's rows are used up."""
     first = run
     last_step = NEVER if piece is None else run.steps + piece.steps
 
@@ -190,13 +190,16 @@ def advance(
             return ~run.finished
         # Only a piece's first round may be cut short, since that costs an extra residual.
         fits = (run.check.due <= last_step) & (run.work - first.work < piece.work)
-        return ~run.finished & ((index == 0) | fits) & (index < TRACE_ROWS)
+        return ~run.finished & ((index == 0) | fits) & (index < rows)
 
     row = jax.eval_shape(partial(recorder.row, functional, solver), run)
-    trace = jax.tree.map(lambda entry: jnp.zeros((TRACE_ROWS, *entry.shape), entry.dtype), row)
+    trace = jax.tree.map(lambda entry: jnp.zeros((rows, *entry.shape), entry.dtype), row)
     trace = trace._replace(steps=trace.steps - 1)
     _, run, trace = lax.while_loop(goes_on, one_round, (jnp.zeros((), jnp.int32), run, trace))
     return run._replace(code=_status_code(functional, limits, run)), trace
+
+
+advance = Program(rounds, donate_last=True)
 
 
 def _round(
@@ -215,7 +218,8 @@ def _round(
     is_due = steps == due
 
     def look_closely(_: Verdict) -> Verdict:
-        return judge(functional, solver.judged_point(functional, state))
+        point = solver.judged_point(functional, state)
+        return judge(functional, point, solver.outgoing(functional, state))
 
     judged = is_due & (near | must_stop)
     verdict = when(judged, look_closely, run.verdict)

@@ -9,8 +9,9 @@ import numpy as np
 from varinf._base import deadline
 from varinf._base.progress import Progress
 from varinf.functionals.functional import Functional
+from varinf.functionals.point import Point
 from varinf.solvers.base import Solver
-from varinf.solvers.loop import NEVER, Limits, Piece, Recorder, Run, advance
+from varinf.solvers.loop import NEVER, Limits, Piece, Recorder, Run, advance, begin
 from varinf.solvers.solution import Status, Trace
 
 _PIECE_SECONDS = 0.3
@@ -28,12 +29,18 @@ def run_in_pieces(
     solver: Solver,
     recorder: Recorder,
     limits: Limits,
-    run: Run,
+    start: Point,
     seconds: float,
     progress: Progress,
 ) -> tuple[Run, Trace]:
     """Run until it has finished, or for `seconds`. The clock does not see compilation."""
     piece = _first_piece(functional, solver, min(_PIECE_SECONDS, seconds))
+    # Both programs compile at once, the first while the second is traced.
+    shapes = begin.compile_ahead(functional, solver, start)
+    advance.compile_ahead(functional, solver, recorder, limits, piece, shapes)
+    functional = jax.device_put(functional)
+    run = jax.block_until_ready(begin(functional, solver, start))
+
     traces = []
     clock = 0.0
     shown = 0.0

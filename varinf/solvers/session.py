@@ -19,6 +19,7 @@ from varinf.functionals.stationarity import with_clusters
 from varinf.solvers.base import Solver
 from varinf.solvers.loop import NEVER, Limits, Recorder, Run, advance, begin
 from varinf.solvers.pacing import run_in_pieces
+from varinf.solvers.shared import run_shared
 from varinf.solvers.solution import Status, Trace
 
 T = TypeVar("T")
@@ -62,6 +63,8 @@ class Session:
     budget: Budget
     recorder: Recorder
     progress: bool
+    traced: bool
+    """Whether any input of `solve` is traced."""
     steps: Array = 0
     work: Array = 0
     trace: Trace | None = None
@@ -81,13 +84,8 @@ class Session:
 
         A run that is not `wanted` takes no step. That serves where the wish is traced.
         """
-        functional = frozen(self.functional)
-        start = frozen(self.start_for(solver, start))
-        if self.recorder.function is None:  # A user's function may need the layout.
-            functional = functional.bare()
-
         limits = self._limits(solver, wanted, tol, max_steps, patience)
-        run, trace = self._iterate(functional, frozen(solver), start, limits)
+        run, trace = self._iterate(solver, self.start_for(solver, start), limits)
         self._extend_trace(trace, wanted)
         self.steps = self.steps + run.steps
         self.work = self.work + run.work
@@ -137,7 +135,7 @@ class Session:
         if budget.max_steps is not None:
             steps_left = budget.max_steps - self.steps
         work_left = NEVER if budget.max_work is None else budget.max_work - self.work
-        if any_traced((steps_left, work_left, wanted, budget.tol)):
+        if self.traced and any_traced((steps_left, work_left, wanted, budget.tol)):
             steps_left = jnp.where(wanted, jnp.minimum(steps_left, max_steps), 0)
             tol = jnp.maximum(budget.tol, tol)
         else:
@@ -153,24 +151,33 @@ class Session:
             patience=patience,
         )
 
-    def _iterate(
-        self, functional: Functional, solver: Solver, start: Point, limits: Limits
-    ) -> tuple[Run, Trace]:
-        """In one compiled call if anything is traced, and otherwise in timed pieces."""
-        if any_traced((functional, solver, start, limits)):
-            if self.budget.seconds is not None:
+    def _iterate(self, solver: Solver, start: Point, limits: Limits) -> tuple[Run, Trace]:
+        """In one call if anything is traced or the run is short, and otherwise in timed pieces."""
+        functional = self.functional
+        seconds = self.budget.seconds
+        if not self.traced and seconds is None:
+            shared = run_shared(functional, solver, self.recorder, limits, start)
+            if shared is not None:
+                return shared
+        if self.recorder.function is None:  # A user's function may need the layout.
+            functional = functional.bare()
+        if self.traced:
+            if seconds is not None:
                 raise InputError("under jit or vmap there is no clock: give max_work, not seconds")
+            functional, solver, start = frozen((functional, solver, start))
             run = begin(functional, solver, start)
             return advance(functional, solver, self.recorder, limits, None, run)
 
-        functional = jax.device_put(functional)
-        seconds = math.inf if self.budget.seconds is None else self.budget.seconds
-        run = begin(functional, solver, start)
+        seconds = math.inf if seconds is None else seconds - self.seconds
         with progress_bar(self.progress, f"{self.functional.label}, {solver.name}") as tick:
-            run, trace = run_in_pieces(
-                functional, solver, self.recorder, limits, run, seconds - (self.seconds or 0), tick
-            )
-        return _on_host(run._replace(state=None)), trace
+            for variant in filter(None, (solver.optimistic(), solver)):
+                run, trace = run_in_pieces(
+                    functional, variant, self.recorder, limits, start, seconds, tick
+                )
+                run = _on_host(run._replace(state=None))
+                if run.code != Status.DIVERGED.code:
+                    break
+        return run, trace
 
     def _extend_trace(self, trace: Trace, wanted: Array) -> None:
         first = self.trace

@@ -31,11 +31,11 @@ def starting_point(functional: Functional, start: Start, with_clusters: bool = T
     if isinstance(start, Solution):
         beliefs = start.beliefs if with_clusters else start.point.beliefs
         start = Point(beliefs, start.multipliers)
-    if not isinstance(start, Point | Beliefs):
-        start = _tilted_beliefs(functional, start)
-    if isinstance(start, Beliefs):
-        zeros = np.zeros(functional.operator.links.size, functional.constant.dtype)
-        start = Point(start, Multipliers(zeros))
+    if not isinstance(start, Point):
+        zeros = Multipliers(np.zeros(functional.operator.links.size, functional.constant.dtype))
+        if not isinstance(start, Beliefs):
+            return Point(_tilted_beliefs(functional, start), zeros)
+        start = Point(start, zeros)
     require_shapes(functional, *start)
     return Point(start.beliefs, Multipliers(start.multipliers.links))
 

@@ -4,28 +4,47 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from varinf._base.arrays import Array
 from varinf._base.pytree import Pytree
 from varinf.functionals.functional import Functional
 from varinf.functionals.stationarity import Update
-from varinf.operator.domains import LOG, PLAIN, largest, log_or_minus_inf
+from varinf.operator.blocks import Block
+from varinf.operator.domains import LOG, MAX, PLAIN, gather, largest, log_or_minus_inf
 from varinf.operator.groups import ClusterGroup
+from varinf.operator.padding import Padding
+from varinf.operator.ragged import Ragged
 from varinf.solvers.base import when
 from varinf.solvers.messages import Messages, least_belief
-from varinf.solvers.schedules import Schedule
+from varinf.solvers.schedules import Parallel, Schedule, Sequential
 
 
 class Sweeping(NamedTuple):
     """The messages, the domain that they are in, and the clusters' tables as plain numbers."""
 
     messages: Messages
-    in_logs: Array
+    in_logs: Array | None
+    """None if they are always plain."""
     plain_groups: tuple[ClusterGroup, ...]
 
     def logs(self) -> Messages:
         """The messages as logs."""
+        if self.in_logs is None:
+            return Messages(*map(log_or_minus_inf, self.messages))
         return Messages(*(jnp.where(self.in_logs, m, log_or_minus_inf(m)) for m in self.messages))
+
+    def unscaled_outgoing(self, functional: Functional) -> Array | None:
+        """The last log messages, without the scaling of the plain tables; None if it is unknown."""
+        groups = Update.of(functional).groups
+        if not all(type(group) in (Block, Ragged) for group in groups):
+            return None
+        operator = functional.operator
+        tables = jnp.concatenate([group.dense().ravel() for group in groups])
+        scales = gather(operator.clusters.reduce(MAX, tables), operator.link_clusters)
+        if self.in_logs is not None:
+            scales = jnp.where(self.in_logs, 0, scales)
+        return self.logs().outgoing + operator.links.expand(scales)
 
 
 class Sweeper(Pytree):
@@ -34,17 +53,37 @@ class Sweeper(Pytree):
     Args:
         schedule: the order of the updates.
         only_logs: never try plain numbers. That is slower, but reverse mode can go through it.
+
+    Attributes:
+        only_plain: never turn to logs, which makes a smaller program. Near underflow, the residual
+            is inf.
     """
 
-    static = ("only_logs",)
+    static = ("only_logs", "only_plain")
+
+    only_plain = False
 
     def __init__(self, schedule: Schedule, only_logs: bool = False) -> None:
         self.schedule = schedule
         self.only_logs = only_logs
 
+    def padded(self, padding: Padding) -> "Sweeper | None":
+        """For the padded functional, if the schedule allows."""
+        schedule = self.schedule
+        if type(schedule) is Sequential:
+            added = padding.operator.sepsets.count - len(schedule.colours)
+            colours = np.concatenate([schedule.colours, np.zeros(added, np.int32)])
+            return self.replace(schedule=schedule.replace(colours=colours))
+        return self if type(schedule) is Parallel else None
+
     def start(self, functional: Functional, logs: Array) -> Sweeping:
-        """From log messages out of the clusters."""
+        """From log messages out of the clusters, each with a largest entry of 0."""
         links = functional.operator.links
+        if self.only_plain:
+            plain = links.normalize(PLAIN, jnp.exp(logs))
+            plain = jnp.where(_safe(functional, plain), plain, jnp.nan)
+            groups = Update.of(functional, PLAIN).groups
+            return Sweeping(Messages(plain, plain, plain), None, groups)
         logs = links.normalize(LOG, logs)
         if self.only_logs:
             return Sweeping(Messages(logs, logs, logs), jnp.ones((), bool), ())
@@ -77,9 +116,10 @@ class Sweeper(Pytree):
             return messages, largest(_inconsistency(update, messages)[0])
 
         untried = (state.messages, jnp.full((), jnp.inf, functional.constant.dtype))
-        if self.only_logs:
-            messages, residual = in_logs(untried)
+        if self.only_logs or self.only_plain:
+            messages, residual = (in_logs if self.only_logs else plainly)(untried)
             return state._replace(messages=messages), residual
+        assert state.in_logs is not None
         tried = when(~state.in_logs, plainly, untried)
         unsafe = tried[1] == jnp.inf
         messages, residual = when(unsafe, in_logs, tried)
