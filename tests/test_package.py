@@ -20,6 +20,7 @@ SOURCES = sorted(path for path in (ROOT / "varinf").rglob("*.py") if path.stem !
 LAYERS = [
     {"_base"},
     {"graphs"},
+    {"groups"},
     {"models"},
     {"formats", "examples"},
     {"elimination"},
@@ -75,7 +76,7 @@ print(before == {key: jax.config.values[key] for key in before}, len(jax._src.xl
 def test_every_public_name_is_documented():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     packages = (vi.formats, vi.graphs, vi.elimination, vi.functionals, vi.solvers, vi.bounding)
-    for package in (vi, *packages, vi.examples, vi.diagnostics, vi.lab):
+    for package in (vi, *packages, vi.examples, vi.groups, vi.diagnostics, vi.lab):
         for name in package.__all__:
             if not inspect.ismodule(thing := getattr(package, name)):
                 assert thing.__doc__ and f"`{name}`" in reference, name

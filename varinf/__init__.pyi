@@ -7,6 +7,7 @@ from . import (
     formats as formats,
     functionals as functionals,
     graphs as graphs,
+    groups as groups,
     lab as lab,
     solvers as solvers,
 )

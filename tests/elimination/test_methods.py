@@ -10,11 +10,12 @@ from oracle import Enumeration, random_model
 
 import varinf as vi
 from varinf.elimination import arithmetic, engine, exact_cost
+from varinf.elimination.boxes import feasible_box
 from varinf.elimination.contraction import ContractionTree
 from varinf.elimination.engine import REMEMBERED_PLANS, Limits
 from varinf.elimination.factors import Factors
 from varinf.elimination.problem import Problem
-from varinf.elimination.support import SupportSearch, feasible_box, finish
+from varinf.elimination.support import SupportSearch, finish
 
 NO_LIMITS = Limits(None, np.inf)
 

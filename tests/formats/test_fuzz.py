@@ -13,7 +13,7 @@ from oracle import DATA
 import varinf as vi
 from varinf.cli import main
 
-SUFFIXES = ("uai", "bif", "fg")
+SUFFIXES = ("uai", "bif", "fg", "cnf", "alist")
 WORDS = [
     *b"0 1 2 -1 1.5 1e400 1e-400 -0 nan inf 0x10 1_0 1,5 1e 99999999999".split(),
     *b'{ } ( ) [ ] ; , | " #'.split(),
@@ -64,8 +64,9 @@ def test_mutated_files(tmp_path, suffix):
             "bif",
             "variable a { type discrete [1] {x}; } probability (a) { table " + "1" * 200_000 + "x}",
         ),
+        ("cnf", " " * 200_000 + "p" + " " * 200_000),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_long_runs_of_one_thing_are_refused_in_one_pass(tmp_path, suffix, text):
     """A pattern that backtracked would take hours on these."""
@@ -102,13 +103,16 @@ def test_files_past_the_limits_are_refused_within_128_mb(tmp_path):
         "table.fg": f"1 40 {forty} {'2 ' * 40} 0".encode(),
         "table.bif": wide_bif().encode(),
         "packed.uai.gz": gzip.compress(b" " * 2**24) * 600,
+        "states.cnf": b"p cnf 9000000000 0",
+        "count.cnf": b"p cnf 1 9000000000",
+        "count.alist": b"9000000000 1 1 1",
         "count.uai": b"MARKOV 9000000000 2",
         "count.fg": b"9000000000 1",
     }
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     said = subprocess.check_output([sys.executable, "-c", CAPPED, *files], cwd=tmp_path, text=True)
-    assert said.split() == ["TooLargeError"] * 5 + ["InputError"] * 2
+    assert said.split() == ["TooLargeError"] * 6 + ["InputError"] * 4
 
 
 def test_a_device_that_never_ends_is_refused(tmp_path, capsys):

@@ -8,6 +8,8 @@ import numpy as np
 import wrapt
 from numpy.typing import NDArray
 
+from varinf._base.errors import InputError
+
 Array: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
 Ints: TypeAlias = NDArray[Any]
@@ -33,6 +35,24 @@ def is_traced(value: object) -> bool:
 def namespace(*values: object) -> Any:
     """`jax.numpy` if any of `values` is a JAX array, otherwise `numpy`."""
     return sys.modules["jax"].numpy if any(map(is_jax, values)) else np
+
+
+def jax_leaves(tree: object) -> list[Array]:
+    """The JAX arrays and tracers in a pytree. Does not import JAX."""
+    jax = sys.modules.get("jax")
+    return [] if jax is None else list(filter(is_jax, jax.tree.leaves(tree)))
+
+
+def as_floats(table: Array, what: str, copy: bool = True) -> Array:
+    """JAX arrays keep their dtype; anything else becomes float64, in a copy of its own."""
+    if isinstance(table, list | tuple) and any(map(is_jax, table)):
+        table = namespace(*table).asarray(table)
+    if is_jax(table):
+        return table if table.dtype.kind == "f" else table.astype(float)
+    try:
+        return np.array(table, float, copy=copy or None)
+    except ValueError as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from None
 
 
 def register_pytree(cls: type, flatten: Callable[..., Any], unflatten: Callable[..., Any]) -> None:

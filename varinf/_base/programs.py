@@ -6,6 +6,7 @@ process that runs out of maps is aborted.
 
 import os
 import pickle
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import Enum
@@ -182,7 +183,9 @@ def _spelled(value: object) -> str:
     if isinstance(value, PyTreeDef):
         return _spelled((value.node_data(), value.children()))
     if isinstance(value, type) and value.__module__.partition(".")[0] in ("varinf", "builtins"):
-        return f"{value.__module__}.{value.__qualname__}"
+        # A class from a docstring's example has our module's name, but is not in that module.
+        if value is type(None) or hasattr(sys.modules[value.__module__], value.__qualname__):
+            return f"{value.__module__}.{value.__qualname__}"
     raise _UnknownContent
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
-import jax
+from varinf._base.arrays import register_pytree
 
 _Layout = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
 
@@ -24,7 +24,7 @@ class Pytree:
         cls._all_static = frozenset(
             name for parent in cls.__mro__ for name in vars(parent).get("static", ())
         )
-        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+        register_pytree(cls, cls._flatten, cls._unflatten)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other attributes. They are not validated."""

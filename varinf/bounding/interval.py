@@ -196,7 +196,7 @@ def _narrow(
 ) -> None:
     """Offer `best` what the search finds, until the budget ends or the interval closes."""
     with deadline.at_most(budget.seconds_left):
-        factors = Factors.of(model)
+        factors = Factors.of(model.expanded())
         best.offer(by_largest_entries(factors))
         best.offer(by_uniform_distribution(factors))
         record()

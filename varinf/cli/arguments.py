@@ -36,7 +36,7 @@ def parser() -> ArgumentParser:
 
 def _model_options(command: ArgumentParser, optional: bool = False) -> None:
     """A model and its evidence."""
-    formats = "a .uai, .bif or .fg file, gzipped or not"
+    formats = "a .uai, .bif, .fg, .cnf or .alist file, gzipped or not"
     if optional:
         command.add_argument(
             "model", metavar="MODEL", nargs="?", help=f"{formats}; by default, an example"

@@ -12,7 +12,7 @@ from varinf._base.errors import InputError
 from varinf._base.memory import require
 from varinf._base.progress import progress_bar
 from varinf.elimination.engine import Limits
-from varinf.elimination.problem import Problem
+from varinf.elimination.problem import Problem, in_tables
 from varinf.elimination.queries import MAX_SECONDS
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.trees import OrderChoice
@@ -78,10 +78,15 @@ def exact_batch(
     Source:
         Koller and Friedman, section 10.2: sum-product message passing in a clique tree.
     """
+    given_structure = model.structure
+    limits = Limits(memory, max_seconds)
+    observed = observed_states(given_structure.variables, rows)
+    model = in_tables(model, order)
     variables = model.structure.variables
     cardinalities = variables.cardinalities
-    limits = Limits(memory, max_seconds)
-    observed = observed_states(variables, rows)
+    hidden = len(variables) - observed.shape[1]
+    if hidden:
+        observed = np.pad(observed, ((0, 0), (0, hidden)), constant_values=UNOBSERVED)
     row_count = len(observed)
     require(8 * row_count * cardinalities.sum(), f"the marginals of {row_count} rows")
 
@@ -109,7 +114,8 @@ def exact_batch(
             log_z[chunk] = totals[:size]
             marginals[network.kept, chunk] = beliefs[:-1, :size]
             tick(size / row_count)
-    return Batch(log_z, Marginals(model.structure, marginals.T))
+    own = marginals[: len(given_structure.allowed)]
+    return Batch(log_z, Marginals(given_structure, own.T))
 
 
 def observed_states(variables: Variables, rows: Rows) -> Ints:

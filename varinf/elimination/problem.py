@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from varinf._base.arrays import Array, is_jax, is_traced
+from varinf._base.arrays import Array, is_jax
 from varinf._base.progress import Progress, no_progress
 from varinf.elimination.engine import REMEMBERED_PLANS, Engine, Limits
 from varinf.elimination.network import Network, possible_states
@@ -14,6 +14,11 @@ from varinf.graphs.trees import OrderChoice, choose_order
 from varinf.models.model import Model
 
 _engines: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
+
+
+def in_tables(model: Model, order: OrderChoice) -> Model:
+    """A model without groups. An order that is given by names has no place for hidden variables."""
+    return model.expanded() if isinstance(order, str) else model.dense()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +34,7 @@ class Problem:
     def of(cls, model: Model, order: OrderChoice, limits: Limits) -> "Problem":
         """Plan for a model. The last few plans are remembered, by the network that they are for."""
         structure = model.structure
-        traced = any(map(is_traced, model.tables))
+        traced = model.is_traced
         kept = structure.allowed if traced else possible_states(structure, model.host_flat())
         network = Network(structure, kept)
         leaves = network.leaves

@@ -22,7 +22,7 @@ from varinf._base.errors import ImpossibleError, InputError
 from varinf._base.memory import require
 from varinf._base.progress import progress_bar
 from varinf.elimination.engine import Limits
-from varinf.elimination.problem import Problem
+from varinf.elimination.problem import Problem, in_tables
 from varinf.graphs.clusters import ClusterGraph
 from varinf.graphs.scopes import Scopes, kept_entries
 from varinf.graphs.trees import OrderChoice, clique_tree, elimination_order
@@ -59,7 +59,7 @@ class Assignment(NamedTuple):
 
 def exact_cost(model: Model, order: OrderChoice = "search") -> Cost:
     """What `exact` would take, found without allocating a table."""
-    engine = Problem.of(model, order, Limits(None, MAX_SECONDS)).engine
+    engine = Problem.of(in_tables(model, order), order, Limits(None, MAX_SECONDS)).engine
     return Cost(engine.order.width, engine.order.entries, engine.memory)
 
 
@@ -101,14 +101,22 @@ def exact(
     Source:
         Koller and Friedman, chapter 10.
     """
-    problem = Problem.of(model, order, Limits(memory, max_seconds))
-    return _calibrated(model, problem, problem.network.tables(model.flat()), progress)
+    tables = in_tables(model, order)
+    problem = Problem.of(tables, order, Limits(memory, max_seconds))
+    return _calibrated(model, tables, problem, problem.network.tables(tables.flat()), progress)
 
 
-def _calibrated(model: Model, problem: Problem, logs: Array, shown: bool = False) -> "Exact":
+def _calibrated(
+    model: Model, tables: Model, problem: Problem, logs: Array, shown: bool = False
+) -> "Exact":
+    """`tables` is the model without groups, for which the problem was planned."""
     with progress_bar(shown, "exact inference") as progress:
-        log_z, beliefs = problem.calibrate(model, logs, progress)
-    return Exact(model, log_z, problem.network.marginals(beliefs), logs, beliefs, problem)
+        log_z, beliefs = problem.calibrate(tables, logs, progress)
+    marginals = problem.network.marginals(beliefs)
+    if not model.groups:
+        return Exact(model, log_z, marginals, logs, beliefs, None, problem)
+    own = marginals[: len(model.structure.allowed)]
+    return Exact(model, log_z, own, logs, beliefs, tables, problem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,9 +134,15 @@ class Exact:
     _marginals: Array = field(repr=False)
     _logs: Array = field(repr=False)
     _beliefs: Array = field(repr=False)
+    _expanded: Model | None = field(repr=False)
     _problem: Problem = field(repr=False)
 
     kind = Kind.EXACT
+
+    @property
+    def _tables(self) -> Model:
+        """The model without groups. Its hidden variables, if any, come last."""
+        return self._expanded or self.model
 
     @property
     def possible(self) -> Array:
@@ -153,16 +167,16 @@ class Exact:
 
     @cached_property
     def _tree_order(self) -> list[Name]:
-        return elimination_order(self.model, self._problem.order)
+        return elimination_order(self._tables, self._problem.order)
 
     @cached_property
     def tree(self) -> ClusterGraph:
-        """The minimal clique tree over the unobserved variables."""
-        return clique_tree(self.model, self._tree_order)
+        """The minimal clique tree over the unobserved variables, and those of any chains."""
+        return clique_tree(self._tables, self._tree_order)
 
     @cached_property
     def _tree_beliefs(self) -> tuple[Tables, Tables]:
-        structure = self.model.structure
+        structure = self._tables.structure
         cliques, sepsets = self.tree.scopes(structure)
         both = self._beliefs_over(cliques + sepsets, self._tree_order)
         return (
@@ -199,15 +213,16 @@ class Exact:
             # A variable is observed anew, and the plan has lost its other states.
             limits = problem.limits
             return exact(model, problem.order, memory=limits.memory, max_seconds=limits.seconds)
-        allowed = np.where(model.structure.allowed, 0.0, -np.inf).astype(self._logs.dtype)
+        tables = self._tables.observe(evidence) if model.groups else model
+        allowed = np.where(tables.structure.allowed, 0.0, -np.inf).astype(self._logs.dtype)
         logs = self._logs + problem.network.state_tables(allowed)
         if soft:
-            variables = model.structure.variables
+            variables = tables.structure.variables
             states = ranges(variables.offsets[list(soft)], variables.cardinalities[list(soft)])
             likelihoods = namespace(*soft.values()).concatenate(list(soft.values()))
             weights = scatter_add(states, likelihoods, variables.offsets[-1])
             logs = logs + problem.network.state_tables(weights)
-        return _calibrated(model, problem, logs)
+        return _calibrated(model, tables, problem, logs)
 
     def joint(self, variables: Sequence[Name]) -> Array:
         """The joint distribution of any variables, with an axis for each in the order given."""
@@ -218,7 +233,7 @@ class Exact:
         """The most probable assignment of all variables; one of them, if several tie."""
         variables = self.model.structure.variables
         entries = self._choose(1, None)
-        states = self._problem.network.states(entries)[:, 0].tolist()
+        states = self._problem.network.states(entries)[: len(variables), 0].tolist()
         return Assignment(
             {variables.names[v]: variables.states(v)[state] for v, state in enumerate(states)},
             float(np.asarray(self._logs, float)[entries].sum() - self.log_z),
@@ -238,7 +253,7 @@ class Exact:
         for start in range(0, count, step):
             part = samples[start : start + step]
             part[:] = network.states(self._choose(len(part), rng)).T
-        return samples
+        return samples[:, : len(self.model.variables)]
 
     def kl_from(self, q: Model | Mapping[Any, Array]) -> Array:
         """KL(Q‖P) = ln Z − E_Q[ln P̃] − H(Q).
@@ -265,13 +280,14 @@ class Exact:
         return self.log_z - _expectation(beliefs.flat, self.model.flat()[allowed]) - result.entropy
 
     def _beliefs_over(self, scopes: Scopes, order: OrderChoice) -> Tables:
-        return self._with_beliefs(self.model, scopes, order)[1]
+        return self._with_beliefs(self._tables, scopes, order)[1]
 
     def _with_beliefs(
         self, model: Model, scopes: Scopes, order: OrderChoice
     ) -> tuple["Exact", Tables]:
         """Calibrate with a table of ones on each scope, whose belief is that scope's marginal."""
         self._require_possible()
+        model = in_tables(model, order)
         structure = model.structure
         limits = self._problem.limits
         free = scopes.within(structure.free)
@@ -303,9 +319,9 @@ def _expectation(beliefs: Array, logs: Array) -> Array:
     return xp.sum(beliefs * xp.where(beliefs == 0, 0, logs), axis=-1)
 
 
-def _flatten(result: Exact) -> tuple[tuple[Model, Array, Array, Array, Array], Problem]:
-    children = (result.model, result.log_z, result._marginals, result._logs, result._beliefs)
-    return children, result._problem
+def _flatten(result: Exact) -> tuple[tuple[object, ...], Problem]:
+    arrays = (result.log_z, result._marginals, result._logs, result._beliefs)
+    return (result.model, *arrays, result._expanded), result._problem
 
 
 register_pytree(Exact, _flatten, lambda problem, children: Exact(*(*children, problem)))

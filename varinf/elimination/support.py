@@ -1,18 +1,15 @@
 """The search for an assignment of positive weight, around which mean field finds its support."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
 
 from varinf._base import deadline
-from varinf._base.arrays import Bools, Floats, Ints, logsumexp, offsets, ranges, run_sum
+from varinf._base.arrays import Bools, Floats, Ints, offsets, ranges, run_sum
 from varinf._base.errors import TooLargeError
 from varinf.elimination.factors import Factors
-from varinf.graphs.scopes import Scopes
-from varinf.models.model import Model
 
 # The caller has a turn after this many revisions: often enough to keep to its time.
 _REVISIONS_PER_YIELD = 2000
@@ -162,49 +159,6 @@ class SupportSearch:
 def _preferred(ranked: list[int], domain: int) -> int:
     """The first of the ranked states that is in the domain."""
     return next(state for state in ranked if domain >> state & 1)
-
-
-def feasible_box(model: Model, guarded: Bools) -> Bools:
-    """A set of states for each variable, within which no `guarded` factor has a zero.
-
-    The box is grown around an assignment of positive weight. It is empty if there is none.
-    """
-    structure = model.structure
-    values = model.host_flat()
-    counts = structure.variables.cardinalities
-    starts = structure.variables.offsets
-    whole = Factors(structure.scopes, counts, values)
-    risky = np.flatnonzero(guarded & (run_sum(values == -np.inf, whole.sizes) > 0)).tolist()
-    if not risky:
-        return structure.allowed
-    preference = np.where(structure.allowed, 0.0, -np.inf)
-    evidence = Factors(
-        whole.scopes + Scopes.singles(np.arange(len(counts))), counts, np.append(values, preference)
-    )
-    for index, scope in enumerate(whole.scopes):
-        for axis, variable in enumerate(scope):
-            rows = np.moveaxis(whole.table(index), axis, 0).reshape(counts[variable], -1)
-            preference[starts[variable] : starts[variable + 1]] += logsumexp(rows, 1)
-    assignment = finish(SupportSearch(evidence).find(preference))
-    box = np.zeros(starts[-1], bool)
-    if assignment is None:
-        return box
-    box[starts[:-1] + assignment] = True
-    states = np.split(box, starts[1:-1])  # Views, so that widening one widens the box.
-    watching: defaultdict[int, list[int]] = defaultdict(list)
-    for index in risky:
-        for variable in whole.scopes[index]:
-            watching[variable].append(index)
-    for variable in range(len(counts)):
-        states[variable][:] = True
-        safe = structure.allowed[starts[variable] : starts[variable + 1]].copy()
-        for index in watching[variable]:
-            scope = whole.scopes[index]
-            in_box = whole.table(index)[np.ix_(*(states[member] for member in scope))]
-            part = np.moveaxis(in_box, scope.index(variable), 0)
-            safe &= (part > -np.inf).reshape(len(safe), -1).all(1)
-        states[variable][:] = safe
-    return box
 
 
 def finish(search: Generator[None, None, Ints | None]) -> Ints | None:

@@ -1,4 +1,4 @@
-"""Models in and out: UAI, BIF, libDAI's .fg, evidence rows, and other libraries' objects."""
+"""Models in and out: UAI, BIF, .fg, CNF, alist, evidence rows, and other libraries' objects."""
 
 from varinf.formats.files import read, write
 from varinf.formats.objects import from_networkx, from_pgmpy, from_pyagrum

@@ -6,18 +6,27 @@ from pathlib import Path
 import numpy as np
 
 from varinf._base.errors import InputError
+from varinf.formats.alist import parse_alist
 from varinf.formats.bif import parse_bif
+from varinf.formats.cnf import parse_cnf
 from varinf.formats.fg import fg_labels, fg_lines, parse_fg
 from varinf.formats.text import read_text, write_text
 from varinf.formats.uai import evidence_lines, parse_evidence, parse_uai, uai_lines
 from varinf.graphs.scopes import Scopes
 from varinf.models.model import Model
 
-_PARSERS = {".uai": parse_uai, ".bif": parse_bif, ".fg": parse_fg}
+_PARSERS = {
+    ".uai": parse_uai,
+    ".bif": parse_bif,
+    ".fg": parse_fg,
+    ".cnf": parse_cnf,
+    ".dimacs": parse_cnf,
+    ".alist": parse_alist,
+}
 
 
 def read(path: str | PathLike[str], evidence: str | PathLike[str] | None = None) -> Model:
-    """Read a .uai, .bif or .fg model, gzipped or not, and observe a UAI evidence file.
+    """Read a .uai, .bif, .fg, .cnf or .alist model, gzipped or not, and any UAI evidence file.
 
     The name's ending chooses the format. UAI files that pyAgrum or pgmpy wrote, with their tables
     in those libraries' own orders, are read as they were meant, or refused if that is in doubt.
@@ -42,13 +51,13 @@ def read(path: str | PathLike[str], evidence: str | PathLike[str] | None = None)
 
     Source:
         The formats of the UAI inference competitions, of Cozman's Bayesian Interchange Format, and
-        of libDAI (Mooij 2010).
+        of libDAI (Mooij 2010); DIMACS CNF; and MacKay's alist.
     """
     path = Path(path)
     parse = _PARSERS.get(_suffix(path))
     if parse is None:
         raise InputError(
-            f"{path}: a model's name must end in .uai, .bif or .fg, with or without .gz"
+            f"{path}: a model's name must end in {', '.join(_PARSERS)}, with or without .gz"
         )
     model = parse(path, read_text(path))
     if evidence is None:

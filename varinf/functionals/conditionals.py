@@ -5,8 +5,11 @@ rows sum to 1 give a distribution, so these coordinates are always feasible. The
 follows from the last clique c that introduces a variable of U:
 
     Q(U) = Σ q_c × Q(U without c's own variables, with s_c).
+
+So each set has one clique and one earlier set, and the earlier sets lead back to the empty one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,14 +26,25 @@ from varinf.graphs.colouring import colour
 from varinf.graphs.scopes import Scopes, project
 from varinf.operator.domains import SUM, gather
 
+CERTAIN = 0
+"""The entry of the marginals that is always 1: the probability of the empty set's one state."""
+
+_BYTES_PER_PRODUCT = 200
+"""Three indices, built in 64 bits, and the values that a gradient keeps."""
+_FIRST_CHECK = 2**20
+"""The free memory is looked at after this many products, and whenever they have doubled."""
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Conditionals:
     """The recursion on flat vectors: marginal `made[i]` gains q[`rows[i]`] × marginal `given[i]`.
 
-    Entry 0 of the marginals is that of the empty set. `own` and `above` give, for each entry of q,
-    that of its clique's marginal and that of its sepset's.
+    Attributes:
+        depth: the most cliques that one marginal depends on.
+        size: the entries of all marginals, and a last one that is always 0.
+        own: for each entry of q, the entry of its clique's marginal.
+        above: for each entry of q, the entry of its sepset's marginal.
     """
 
     depth: int = field(metadata=STATIC)
@@ -43,7 +57,7 @@ class Conditionals:
 
     def marginals(self, q: Array) -> Array:
         """Q on every set of the recursion. One more level is right after each round."""
-        start = jnp.zeros(self.size, q.dtype).at[0].set(1)
+        start = jnp.zeros(self.size, q.dtype).at[CERTAIN].set(1)
         if not self.depth:
             return start
         factors = gather(jnp.asarray(q), self.rows)
@@ -54,68 +68,126 @@ class Conditionals:
         return lax.fori_loop(0, self.depth, level, start)
 
 
+class Forest(NamedTuple):
+    """Q's cliques, parents first.
+
+    Attributes:
+        cliques: each starts with the variables that it shares with its parent.
+        shared: how many those are.
+        starts: where each clique's table begins in q.
+        order: the cliques in the order of q.
+    """
+
+    cliques: Scopes
+    shared: Sequence[int]
+    starts: Ints
+    order: Ints
+
+
 class Recursion(NamedTuple):
-    """`Conditionals`; for each entry of the wanted scopes' tables, its place among the marginals;
-    and a colour for each clique, such that no marginal depends on two cliques of one colour."""
+    """`Conditionals`, with what a caller needs to use it.
+
+    Attributes:
+        wanted: where each wanted marginal starts. Its variables are in increasing order.
+        colours: one for each clique. No marginal depends on two cliques of one colour.
+    """
 
     conditionals: Conditionals
     wanted: Ints
     colours: Ints
 
 
-def compile_recursion(
-    cliques: Scopes, shared: Sequence[int], starts: Ints, order: Ints, wanted: Scopes, counts: Ints
-) -> Recursion:
-    """Cliques come parents first, each starting with the `shared` variables of its sepset. Their
-    tables begin at `starts` in q, where they lie in `order`."""
-    scopes = list(cliques)
-    home = {v: c for c, scope in enumerate(scopes) for v in scope[shared[c] :]}
-    sepsets = [scope[:count] for scope, count in zip(scopes, shared, strict=True)]
-    number: dict[frozenset[int], int] = {frozenset(): 0}
-    steps: list[tuple[int, int]] = [(-1, 0)]
-    depths, entries = [0], 0.0
+class _Sets:
+    """The sets whose marginals are computed, numbered from the empty set, which is 0.
 
-    def node(scope: Sequence[int]) -> int:
-        nonlocal entries
-        pending, members = [], frozenset(scope)
-        while members not in number:
-            pending.append((members, clique := max(map(home.__getitem__, members))))
-            entries += np.prod(counts[list(members.union(scopes[clique]))], dtype=float)
-            if entries > 2**24 and len(pending) % 64 == 1:
-                require(200 * entries, "the expectations under this Q")
-            members = members.difference(scopes[clique]).union(sepsets[clique])
-        index = number[members]
-        for members, clique in reversed(pending):
-            steps.append((clique, index))
-            depths.append(depths[index] + 1)
-            index = number[members] = len(number)
-        return index
+    Set i > 0 follows from the clique `last_cliques[i]` and the set `earlier[i]`.
+    """
 
-    targets = [np.array(list(map(node, part)), np.int64) for part in (scopes, sepsets, wanted)]
-    sets = Scopes.of(map(sorted, number))
-    first = offsets(sets.sizes(counts))
+    def __init__(self, forest: Forest, cardinalities: Ints) -> None:
+        self.cliques = list(forest.cliques)
+        self.sepsets = [c[:count] for c, count in zip(self.cliques, forest.shared, strict=True)]
+        self.numbers: dict[frozenset[int], int] = {frozenset(): 0}
+        self.last_cliques = [-1]
+        self.earlier = [0]
+        self.depths = [0]
+        self._cardinalities: list[int] = cardinalities.tolist()
+        self._introducers = {
+            variable: index
+            for index, clique in enumerate(self.cliques)
+            for variable in clique[forest.shared[index] :]
+        }
+        self._products = 0
+        self._next_check = _FIRST_CHECK
 
-    def locate(wholes: Scopes, nodes: Ints) -> Ints:
-        return project(wholes, sets.take(nodes), counts, first[nodes]).astype(np.int32)
+    def add_all(self, scopes: Sequence[Sequence[int]]) -> Ints:
+        """The numbers of these sets."""
+        return np.array(list(map(self._add, scopes)), np.int64)
 
-    used, given = np.array(steps[1:], np.int64).reshape(-1, 2).T
-    wholes = Scopes.of(
-        sorted(u.union(scopes[c])) for u, (c, _) in zip(list(number)[1:], steps[1:], strict=True)
-    )
+    def _add(self, scope: Sequence[int]) -> int:
+        """The number of a set, once it and all that it follows from are known."""
+        members = frozenset(scope)
+        unknown = []
+        while members not in self.numbers:
+            clique = max(self._introducers[variable] for variable in members)
+            unknown.append((members, clique))
+            self._count_products(members.union(self.cliques[clique]))
+            members = members.difference(self.cliques[clique]).union(self.sepsets[clique])
+        number = self.numbers[members]
+        for members, clique in reversed(unknown):
+            self.last_cliques.append(clique)
+            self.earlier.append(number)
+            self.depths.append(self.depths[number] + 1)
+            number = len(self.numbers)
+            self.numbers[members] = number
+        return number
+
+    def _count_products(self, variables: frozenset[int]) -> None:
+        self._products += math.prod(self._cardinalities[variable] for variable in variables)
+        if self._products > self._next_check:
+            require(_BYTES_PER_PRODUCT * self._products, "the expectations under this Q")
+            self._next_check = 2 * self._products
+
+    def joined_with_cliques(self) -> Scopes:
+        """For each set but the empty one, the variables that its sum of products runs over."""
+        pairs = list(zip(self.numbers, self.last_cliques, strict=True))[1:]
+        return Scopes.of(sorted(members.union(self.cliques[clique])) for members, clique in pairs)
+
+    def colours(self) -> Ints:
+        """A colour for each clique, such that no set follows from two cliques of one colour."""
+        dependents: list[list[int]] = [[] for _ in self.cliques]
+        # A set from which another follows has no conflict that the other lacks.
+        for end in np.setdiff1d(np.arange(len(self.numbers)), self.earlier).tolist():
+            number = end
+            while number:
+                dependents[self.last_cliques[number]].append(end)
+                number = self.earlier[number]
+        return colour(reversed(dependents))[::-1]
+
+
+def compile_recursion(forest: Forest, wanted: Scopes, cardinalities: Ints) -> Recursion:
+    """The recursion for the marginals of the cliques, their sepsets and the `wanted` scopes."""
+    sets = _Sets(forest, cardinalities)
+    clique_sets = sets.add_all(sets.cliques)
+    sepset_sets = sets.add_all(sets.sepsets)
+    wanted_sets = sets.add_all(list(wanted))
+    scopes = Scopes.of(map(sorted, sets.numbers))
+    starts = offsets(scopes.sizes(cardinalities))
+
+    def marginal_entries(wholes: Scopes, numbers: Ints) -> Ints:
+        parts = scopes.take(numbers)
+        return project(wholes, parts, cardinalities, starts[numbers]).astype(np.int32)
+
+    products = sets.joined_with_cliques()
+    used = np.array(sets.last_cliques[1:], np.int64)
+    rows = project(products, forest.cliques.take(used), cardinalities, forest.starts[used])
+    ordered = forest.cliques.take(forest.order)
     conditionals = Conditionals(
-        max(depths),
-        int(first[-1]),
-        locate(wholes, np.arange(1, len(sets))),
-        project(wholes, cliques.take(used), counts, starts[used]).astype(np.int32),
-        locate(wholes, given),
-        locate(cliques.take(order), targets[0][order]),
-        locate(cliques.take(order), targets[1][order]),
+        depth=max(sets.depths),
+        size=int(starts[-1]) + 1,
+        made=marginal_entries(products, np.arange(1, len(scopes))),
+        rows=rows.astype(np.int32),
+        given=marginal_entries(products, np.array(sets.earlier[1:], np.int64)),
+        own=marginal_entries(ordered, clique_sets[forest.order]),
+        above=marginal_entries(ordered, sepset_sets[forest.order]),
     )
-    # Each marginal is one chain of steps; those that no other extends name all the conflicts.
-    claims: list[list[int]] = [[] for _ in scopes]
-    for end in np.setdiff1d(np.arange(1, len(sets)), given).tolist():
-        index = end
-        while index:
-            clique, index = steps[index]
-            claims[clique].append(end)
-    return Recursion(conditionals, locate(wanted, targets[2]), colour(reversed(claims))[::-1])
+    return Recursion(conditionals, starts[wanted_sets], sets.colours())

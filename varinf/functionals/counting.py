@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from varinf._base.arrays import Array, Floats, is_traced, namespace, scatter_add
+from varinf._base.arrays import Array, Bools, Floats, is_traced, namespace, scatter_add
 from varinf._base.errors import InputError
 from varinf.functionals.factored import LAYOUTS_KEPT, factor_layout
 from varinf.functionals.functional import Functional, Premises
@@ -32,13 +32,27 @@ class FractionalBethe(RegionFunctional):
     def __init__(self, model: Model, weights: Array) -> None:
         self._place(model, factor_layout(model.structure))
         graph = self.layout.graph
-        count = len(graph.clusters)
-        if np.shape(weights) not in ((), (count,)):
-            raise InputError(f"expected one weight or {count}, not {np.shape(weights)}")
-        xp = namespace(weights)
-        weights = xp.broadcast_to(xp.asarray(weights) * 1.0, count)
+        weights = _for_each_cluster(self.layout, weights)
+        each = namespace(weights).broadcast_to(weights, len(graph.clusters))
         clusters, sepsets = graph.links.T
-        self._count(weights, 1 - scatter_add(sepsets, weights[clusters], len(graph.sepsets)))
+        self._count(weights, 1 - scatter_add(sepsets, each[clusters], len(graph.sepsets)))
+
+
+def _is_coupling(layout: Layout) -> Bools:
+    """Which clusters have two or more unobserved variables. Only a group brings in others."""
+    return layout.graph.clusters.within(layout.given.free).arities > 1
+
+
+def _for_each_cluster(layout: Layout, weights: Array) -> Array:
+    """One weight for all, or one for each cluster. Any weight serves one that couples nothing."""
+    xp = namespace(weights)
+    weights = xp.asarray(weights) * 1.0
+    if weights.shape in ((), (len(layout.graph.clusters),)):
+        return weights
+    coupling = _is_coupling(layout)
+    if weights.shape != (coupling.sum(),):
+        raise InputError(f"expected one weight or {coupling.sum()}, not {weights.shape}")
+    return xp.append(weights, 1)[np.where(coupling, np.cumsum(coupling) - 1, -1)]
 
 
 class TreeReweighted(FractionalBethe):
@@ -72,7 +86,9 @@ class TreeReweighted(FractionalBethe):
         if weights is None:
             weights = default
         super().__init__(model, weights)
-        if not is_traced(weights) and np.all(weights <= default * (1 + _WEIGHT_ROUNDING)):
+        if is_traced(weights):
+            return
+        if np.all(_for_each_cluster(self.layout, weights) <= default * (1 + _WEIGHT_ROUNDING)):
             self._claim(Kind.UPPER, Premises(forest_average=True))
 
     @classmethod
@@ -88,7 +104,9 @@ def default_weights(structure: Structure) -> Floats:
     """The default weights of `TreeReweighted`."""
     from varinf.graphs.forests import appearance_probabilities  # It loads SciPy.
 
-    return appearance_probabilities(factor_layout(structure).graph.clusters)
+    layout = factor_layout(structure)
+    couplings = layout.graph.clusters.within(structure.free).take(_is_coupling(layout))
+    return _for_each_cluster(layout, appearance_probabilities(couplings))  # type: ignore[no-any-return]
 
 
 class Kikuchi(RegionFunctional):

@@ -12,10 +12,11 @@ from varinf._base.programs import Program
 from varinf.functionals.point import Beliefs
 from varinf.models.arc_consistency import live_entries
 from varinf.models.model import Model
-from varinf.operator.groups import ClusterGroup
+from varinf.operator.domains import LOG
+from varinf.operator.groups import MAX_DENSE_ENTRIES, ClusterGroup, GroupBlock
 from varinf.operator.layout import Layout, Placement
 from varinf.operator.operator import Operator
-from varinf.operator.pruning import traced_live_entries
+from varinf.operator.pruning import live_sepsets, traced_live_entries
 
 
 class Placed(NamedTuple):
@@ -42,8 +43,12 @@ def undefined_at_zeros(model: Model, placed: Placed) -> Placed:
 
 def place_tables(model: Model, layout: Layout) -> Placed:
     """On the host for NumPy tables, so that new values compile nothing."""
-    values = model.flat()
     operator = layout.operator
+    if layout.graph.groups:
+        groups = tuple(group.prepared() for group in model.groups)
+        values = model.without_groups().flat()
+        return _place_groups(operator, layout.factors, layout.excluded, values, groups)
+    values = model.flat()
     if is_jax(values):
         tables, constant = _place_on_device(operator, layout.factors, values)
     else:
@@ -77,6 +82,38 @@ def _place_on_device(
         for regions, mask in zip(operator.regions, live, strict=True)
     ]
     return _restricted(tables, constant, Beliefs(*live), jnp.concatenate(kept).all())
+
+
+@precise
+@Program
+def _place_groups(
+    operator: Operator,
+    factors: Placement,
+    excluded: Array,
+    values: Array,
+    groups: tuple[ClusterGroup, ...],
+) -> Placed:
+    """On a factor graph. The groups' tables are not formed, so all pruning is through `send`."""
+    maps = operator.group_maps
+    dense = operator.without_groups
+    tables, constant = _summed(dense, factors, values)
+    tables = tables._replace(sepsets=tables.sepsets.at[excluded].set(-jnp.inf))
+
+    blocks = [GroupBlock(*pair, None, True) for pair in zip(maps, groups, strict=True)]
+    senders = [own.converted(LOG) for own in (*blocks, *dense.dense_groups(tables.clusters))]
+    live = live_sepsets(operator, *jax.lax.stop_gradient((senders, tables.sepsets)))
+    possible = operator.sepsets.sum(live.astype(values.dtype)).all()
+
+    masks = operator.select(jnp.where(live, 0, -jnp.inf).astype(values.dtype))
+    *group_masks, dense_masks = jnp.split(masks, np.cumsum([own.link_size for own in maps]))
+    live_clusters = dense.absorb(LOG, tables.clusters, dense_masks) != -jnp.inf
+    tables, constant = _restricted(tables, constant, Beliefs(live_clusters, live), possible)
+    fits = sum(group.entries for group in groups) <= MAX_DENSE_ENTRIES
+    blocks = [
+        block.replace(live=mask if fits else None, possible=possible)
+        for block, mask in zip(blocks, group_masks, strict=True)
+    ]
+    return Placed((*blocks, *dense.dense_groups(tables.clusters)), tables.sepsets, constant)
 
 
 def _restricted(

@@ -21,7 +21,7 @@ from varinf.graphs.regions import given_regions
 from varinf.graphs.variables import Name
 from varinf.models.model import Model
 from varinf.models.results import Kind
-from varinf.operator.groups import ClusterGroup
+from varinf.operator.groups import ClusterGroup, Counting, GroupBlock
 from varinf.operator.layout import Layout
 
 LEAST_TOTAL = 1e-6
@@ -141,6 +141,14 @@ class RegionFunctional(Functional):
         parts = zip(self.groups, self.operator.values_by_group(exponents), strict=True)
         return tuple(group.power(own) for group, own in parts)
 
+    def rooted_groups(self) -> tuple[ClusterGroup, ...]:
+        """The groups of θ_a / c_a."""
+        parts = zip(self.groups, self.operator.values_by_group(self.counts.clusters), strict=True)
+        return tuple(
+            group.root(counts) if isinstance(group, GroupBlock) else group.power(1 / counts)
+            for group, counts in parts
+        )
+
     def bare(self) -> Functional:
         if not self.has_messages:  # A subclass's own methods may use anything.
             return self
@@ -157,9 +165,9 @@ class RegionFunctional(Functional):
         self.layout = layout
         self.operator = layout.operator
         placed = place_tables(model, layout)
-        zeros = model.zero_potentials()
-        if zeros is not None:
-            self.potentials = Potentials(model.flat(), zeros, placed)
+        if model.has_zero_potentials:
+            if not graph.groups:
+                self.potentials = Potentials(model.flat(), model.zero_potentials(), placed)
             placed = undefined_at_zeros(model, placed)
         self.groups, self.sepset_tables, self.constant = placed
         self.counts = counts
@@ -180,6 +188,11 @@ class RegionFunctional(Functional):
             _in_order(clusters, self.layout.cluster_order),
             _in_order(sepsets, self.layout.sepset_order),
         )
+        counting = Counting.ANY if np.ndim(clusters) else Counting.EQUAL
+        self.groups = tuple(
+            group.replace(counting=counting) if isinstance(group, GroupBlock) else group
+            for group in self.groups
+        )
         self.weighted = True
         self.potentials = None
         self.undetermined = not any_traced(self.counts) and self._has_undetermined_sepset()
@@ -197,7 +210,11 @@ class RegionFunctional(Functional):
 @compiled
 def _powered(functional: RegionFunctional, exponent: Array) -> tuple[ClusterGroup, ...]:
     ones = jnp.ones(functional.operator.clusters.count, functional.constant.dtype)
-    return functional.powered_groups(exponent * ones)
+    parts = zip(functional.groups, functional.operator.values_by_group(ones), strict=True)
+    return tuple(
+        group.power(exponent * (own[0] if isinstance(group, GroupBlock) else own))
+        for group, own in parts
+    )
 
 
 def expectation(beliefs: Array, logs: Array) -> Array:

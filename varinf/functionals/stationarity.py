@@ -60,7 +60,7 @@ class Update:
         powers = None
         if functional.weighted:
             totals = operator.sepsets.expand(total_counts(functional))
-            groups = functional.powered_groups(1 / functional.counts.clusters)
+            groups = functional.rooted_groups()
             sepsets = scaled(sepsets, 1 / totals)
             powers = link_counts(functional) / operator.select(totals)
         if domain is not LOG:

@@ -23,12 +23,14 @@ class RegionGraph:
     """Clusters, sepsets, and `links[:, (cluster, sepset)]`, sorted by cluster.
 
     `homes` gives each stored factor its region, counting the clusters first, or -1 for a constant.
+    `groups` lists the clusters that are each of the model's groups, if those stay unexpanded.
     """
 
     clusters: Scopes
     sepsets: Scopes
     links: Ints
     homes: Ints
+    groups: tuple[Ints, ...] = ()
 
     @cached_property
     def is_forest(self) -> bool:
@@ -49,15 +51,36 @@ class RegionGraph:
 
 def factor_regions(structure: Structure) -> RegionGraph:
     """The factor graph: a cluster for each factor over two or more free variables, in the order
-    given, and a sepset for each free variable, which holds the factors over it alone."""
-    scopes = structure.free_scopes
-    wide = structure.positions[scopes.arities[structure.positions] > 1]
-    clusters, own = scopes.take(wide), np.cumsum(structure.free) - 1
-    homes, single = np.full(len(scopes), -1), scopes.arities == 1
-    homes[wide] = np.arange(len(wide))
-    homes[single] = len(wide) + own[scopes.take(single).members]
-    links = np.stack([clusters.owners, own[clusters.members]], axis=1, dtype=np.int32)
-    return RegionGraph(clusters, Scopes.singles(np.flatnonzero(structure.free)), links, homes)
+    given, and a sepset for each free variable, which holds the factors over it alone.
+
+    A group's clusters keep all their variables, so that they keep one shape. Each link to such a
+    variable that is observed has a sepset of its own, so that no loop passes through it.
+    """
+    free = structure.released.free
+    tables = len(structure.table_scopes)
+    scopes = structure.table_scopes.within(free)
+    if structure.groups:
+        scopes += structure.scopes.take(np.arange(tables, len(structure.scopes)))
+    is_cluster = scopes.arities > 1
+    is_cluster[tables:] = True
+    stored = structure.positions[is_cluster[structure.positions]]
+    clusters = scopes.take(stored)
+
+    sepset_of = np.cumsum(free) - 1
+    homes = np.full(len(scopes), -1)
+    single = scopes.arities == 1
+    homes[single] = len(stored) + sepset_of[scopes.take(single).members]
+    homes[stored] = np.arange(len(stored))
+    links = np.stack([clusters.owners, sepset_of[clusters.members]], axis=1, dtype=np.int32)
+    variables = np.flatnonzero(free)
+    if not structure.groups:
+        return RegionGraph(clusters, Scopes.singles(variables), links, homes)
+
+    fixed = ~structure.free[clusters.members]
+    links[fixed, 1] = len(variables) + np.arange(fixed.sum())
+    sepsets = Scopes.singles(np.concatenate([variables, clusters.members[fixed]]))
+    ends = np.cumsum([count for count, _ in structure.groups])
+    return RegionGraph(clusters, sepsets, links, homes, tuple(np.split(homes[tables:], ends[:-1])))
 
 
 def cluster_regions(structure: Structure, graph: ClusterGraph) -> RegionGraph:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from varinf._base.arrays import Ints, offsets
+from varinf._base.arrays import Ints, offsets, ranges
 from varinf._base.errors import InputError, TooLargeError
 
 Name: TypeAlias = Hashable
@@ -71,7 +71,7 @@ class Variables:
     def index(self, name: Name) -> int:
         """The index of a variable. An integer name may be given as text."""
         if isinstance(self.names, range) and isinstance(name, int) and name in self.names:
-            return name
+            return name - self.names.start
         if name in self._positions:
             return self._positions[name]
         spelled = {str(known).casefold(): known for known in self.names[:_MAX_HINT_CANDIDATES]}
@@ -82,6 +82,19 @@ class Variables:
     def states(self, variable: int) -> Sequence[Name]:
         """The labels of a variable's states, in table order."""
         return self.labels[variable] if self.labels else range(self.cardinalities[variable])
+
+    def states_of(self, variables: Ints) -> Ints:
+        """Where the states of these variables stand, in a vector over all states."""
+        return ranges(self.offsets[variables], self.cardinalities[variables])
+
+    def extended(self, names: Sequence[Name], cardinalities: Ints) -> "Variables":
+        """With further variables, whose states are numbered."""
+        for name in (name for name in names if name in self):
+            raise InputError(f"the model already has a variable named {name}")
+        counts = np.concatenate([self.cardinalities, cardinalities])
+        limit_states(counts.sum(dtype=float))
+        labels = self.labels and (*self.labels, *map(range, cardinalities.tolist()))
+        return Variables((*self.names, *names), counts, labels)
 
     def indices(self, names: Iterable[Name]) -> tuple[int, ...]:
         """The indices of distinct variables."""

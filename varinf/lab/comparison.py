@@ -160,7 +160,7 @@ def compare(
     Source:
         Koller and Friedman, Probabilistic Graphical Models, chapter 11.
     """
-    structures = {run.layout.structure for run in runs.values()}
+    structures = {run.layout.given for run in runs.values()}
     if truth is not None:
         structures.add(truth.model.structure)
     if len(structures) > 1:

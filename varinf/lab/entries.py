@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 import varinf as vi
 from varinf._base.errors import InputError
 from varinf.lab.catalog import SOLVE_OPTIONS
@@ -71,4 +73,12 @@ def _expect(kind: Callable[..., T], made: Any) -> T:
 
 def model_digest(model: Model) -> str:
     """Changes with the model's structure, its evidence, and any entry of its tables."""
-    return hashlib.sha256(model.structure.digest + model.host_flat().tobytes()).hexdigest()
+    digest = hashlib.sha256(model.structure.digest + model.without_groups().host_flat().tobytes())
+    if model.groups:
+        import jax
+
+        leaves, tree = jax.tree.flatten([group.prepared() for group in model.on_host().groups])
+        digest.update(repr(tree).encode())
+        for leaf in leaves:
+            digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()

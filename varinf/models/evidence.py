@@ -11,8 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from varinf._base.arrays import Array, is_traced
+from varinf._base.arrays import Array, is_jax, is_traced
 from varinf._base.errors import InputError
+from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name, Variables, listed
 
 UNOBSERVED = -1
@@ -59,6 +60,28 @@ def split_evidence(
         elif value is not None:
             _refuse_lost_label(variables, variable, seen=set())
     return hard, soft
+
+
+def assignment_states(structure: Structure, states: Array) -> Array:
+    """Whole assignments as state indices `[..., variable]`, from names or from such an array."""
+    variables = structure.variables
+    if hasattr(states, "items"):
+        hard, soft = split_evidence(variables, states)
+        indices = structure.observed.copy()
+        indices[list(hard)] = list(hard.values())
+        for variable in [*soft, *np.flatnonzero(indices < 0).tolist()][:1]:
+            raise InputError(f"variable {variables.names[variable]} needs a state")
+        return indices
+    if not is_jax(states):
+        states = np.asarray(states)
+    if states.dtype.kind not in "biu" or states.shape[-1:] != (len(variables),):
+        raise InputError(f"an array of states must hold integers [..., {len(variables)}]")
+    if not is_traced(states):
+        given = np.asarray(states)
+        for place in np.argwhere((given < 0) | (given >= variables.cardinalities))[:1]:
+            name = variables.names[place[-1]]
+            raise InputError(f"variable {name} has no state {given[tuple(place)]}")
+    return states.astype(np.int32)
 
 
 def state_indices(variables: Variables, variable: int, column: Sequence[object]) -> list[int]:

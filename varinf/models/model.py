@@ -6,12 +6,16 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from varinf._base.arrays import (
     Array,
     Floats,
+    Ints,
+    as_floats,
     is_jax,
     is_traced,
+    jax_leaves,
     log,
     namespace,
     offsets,
@@ -21,10 +25,14 @@ from varinf._base.errors import InputError
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name, Variables
-from varinf.models.evidence import Evidence, split_evidence
+from varinf.groups import ClusterGroup, Tables
+from varinf.models.evidence import Evidence, assignment_states, split_evidence
 from varinf.models.factor import Factor
+from varinf.models.grouping import bind, chain_of, dense_tables, log_weights_of_tables
 
 States: TypeAlias = Mapping[Any, int | Iterable[Name]]
+Given: TypeAlias = tuple[Sequence[Name], Array] | ClusterGroup
+"""A factor, as a scope and a table; or a group of factors."""
 
 # Tables with more axes than this drop their variables of one state, to stay within NumPy's limit.
 _MAX_RANK = 32
@@ -41,11 +49,13 @@ class Model:
     Args:
         variables: each variable's name, with its states' labels or their number.
         factors: pairs of a scope (variable names) and a log table with one axis for each.
-            `Model.from_potentials` takes the tables themselves in place of their logs.
+            `Model.from_potentials` takes the tables themselves in place of their logs. A group
+            from `varinf.groups` may stand among them.
 
     Returns:
-        A pytree whose leaves, `tables`, are the log tables stacked by shape. While potentials or
-        likelihoods are being traced, one more leaf carries `zero_potentials`.
+        A pytree whose leaves are `tables`, the log tables stacked by shape, and the parameters of
+        its `groups`. While potentials or likelihoods are being traced, one more leaf carries
+        `zero_potentials`.
 
     Example:
         >>> coin = Model({"coin": ["heads", "tails"]}, [(["coin"], np.log([0.3, 0.7]))])
@@ -58,19 +68,22 @@ class Model:
 
     structure: Structure
     tables: tuple[Array, ...]
+    groups: tuple[ClusterGroup, ...]
     _zeros: Array | None  # The leaf behind `zero_potentials`.
 
-    def __init__(self, variables: States, factors: Iterable[tuple[Sequence[Name], Array]]) -> None:
-        self.__dict__.update(vars(_from_factors(Variables.named(variables), factors)))
+    def __init__(self, variables: States, factors: Iterable[Given]) -> None:
+        given = list(factors)
+        tables = _from_factors(Variables.named(variables), _tables_among(given))
+        self.__dict__.update(vars(_with_groups_among(tables, given)))
 
     @classmethod
-    def from_potentials(
-        cls, variables: States, factors: Iterable[tuple[Sequence[Name], Array]]
-    ) -> "Model":
+    def from_potentials(cls, variables: States, factors: Iterable[Given]) -> "Model":
         """Like the constructor, from non-negative tables in place of their logs."""
-        potentials = [(scope, _potentials(table, scope)) for scope, table in factors]
+        given = list(factors)
+        potentials = [(scope, _potentials(table, scope)) for scope, table in _tables_among(given)]
         if not any(is_traced(table) for _, table in potentials):
-            return cls(variables, [(scope, _log(table)) for scope, table in potentials])
+            logs = ((scope, _log(table)) for scope, table in potentials)
+            return _with_groups_among(_from_factors(Variables.named(variables), logs), given)
         # The traced tables' logs are taken all at once, which keeps the compiled program small.
         mixed = cls(variables, [(s, t if is_traced(t) else _log(t)) for s, t in potentials])
         marks = [(scope, np.full(table.shape, is_traced(table))) for scope, table in potentials]
@@ -78,9 +91,29 @@ class Model:
         values = mixed.flat()
         xp = namespace(values)
         weights = xp.where(traced, values, 1)
-        logs = xp.where(traced, _log(weights), values)
-        model = _assemble(mixed.structure, mixed.stacked(logs))
-        return model.with_zero_potentials(_at_zeros(weights))
+        flat = xp.where(traced, _log(weights), values)
+        model = _assemble(mixed.structure, mixed.stacked(flat))
+        return _with_groups_among(model.with_zero_potentials(_at_zeros(weights)), given)
+
+    @classmethod
+    def from_groups(cls, unary: Array, groups: Iterable[ClusterGroup]) -> "Model":
+        """A model of groups from `varinf.groups`, with variables named 0..n-1.
+
+        Args:
+            unary: log tables `[n, k]`; or a list of them, if the variables differ in their states.
+            groups: the other factors.
+        """
+        if isinstance(unary, list | tuple) and len(set(map(np.shape, unary))) > 1:
+            variables = Variables.numbered(np.array(list(map(np.size, unary))))
+            model = _from_factors(variables, (([v], table) for v, table in enumerate(unary)))
+        else:
+            unary = _logs(unary, "unary")
+            if unary.ndim != 2:
+                raise InputError(f"unary must be [n, k], not {unary.shape}")
+            everyone = np.arange(len(unary))
+            variables = Variables.numbered(np.full(*unary.shape))
+            model = _assemble(_unobserved(variables, Scopes.singles(everyone), everyone), [unary])
+        return model.with_groups(groups)
 
     @classmethod
     def pairwise(cls, unary: Array, edges: Array, pairwise: Array) -> "Model":
@@ -89,7 +122,8 @@ class Model:
         Args:
             unary: log tables `[n, k]`.
             edges: pairs of variables `[m, 2]`; a concrete array even under `jit`.
-            pairwise: log tables `[m, k, k]`, whose rows are the states of an edge's first variable.
+            pairwise: log tables `[m, k, k]`, whose rows are the states of an edge's first variable;
+                or one table `[k, k]` that all edges share, which becomes a `groups.Tables`.
         """
         unary = _logs(unary, "unary")
         pairwise = _logs(pairwise, "pairwise")
@@ -102,12 +136,16 @@ class Model:
                 f"and {edges.dtype} {edges.shape}"
             )
         n, k = unary.shape
-        if pairwise.shape != (len(edges), k, k):
-            raise InputError(f"pairwise must have shape {(len(edges), k, k)}, not {pairwise.shape}")
+        if pairwise.shape not in ((len(edges), k, k), (k, k)):
+            raise InputError(
+                f"pairwise must have shape {(len(edges), k, k)} or {(k, k)}, not {pairwise.shape}"
+            )
         wrong = (edges < 0) | (edges >= n) | (edges == edges[:, ::-1])
         if wrong.any():
             edge = edges[wrong.any(1)][0].tolist()
             raise InputError(f"edge {edge} must join two different variables of 0..{n - 1}")
+        if pairwise.ndim == 2:
+            return cls.from_groups(unary, [Tables(edges, pairwise)])
         scopes = Scopes.singles(np.arange(n)) + Scopes.rows(edges)
         variables = Variables.numbered(np.full(n, k))
         return _assemble(_unobserved(variables, scopes, np.arange(len(scopes))), (unary, pairwise))
@@ -115,18 +153,17 @@ class Model:
     @classmethod
     def from_flat(cls, variables: Variables, scopes: Scopes, log_values: Array) -> "Model":
         """From checked scopes and their row-major log tables end to end, as readers have them."""
-        counts = variables.cardinalities
-        if scopes.arities.max(initial=0) > _MAX_RANK:
-            scopes = scopes.within(counts > 1)
-        kinds = Scopes(counts[scopes.members], scopes.arities).kinds()
-        order = np.argsort(kinds, kind="stable")
-        starts = offsets(scopes.sizes(counts))
+        structure, stacks = _by_shape(variables, scopes)
+        starts = offsets(scopes.sizes(variables.cardinalities))
         tables = []
-        for group in np.split(order, offsets(np.bincount(kinds))[1:])[:-1]:
-            shape = counts[list(scopes[group[0]])]
-            entries = starts[group][:, None] + np.arange(shape.prod())
-            tables.append(log_values[entries].reshape(len(group), *shape))
-        return _assemble(_unobserved(variables, scopes.take(order), np.argsort(order)), tables)
+        for factors, shape in stacks:
+            size = int(shape.prod())
+            if is_jax(log_values):
+                stack = log_values[starts[factors][:, None] + np.arange(size)]
+            else:  # This needs no index for each entry.
+                stack = sliding_window_view(log_values, size)[starts[factors]]
+            tables.append(stack.reshape(len(factors), *shape))
+        return _assemble(structure, tables)
 
     def observe(self, evidence: Evidence) -> "Model":
         """This model given more evidence. Its Z is the weight of that evidence.
@@ -137,7 +174,7 @@ class Model:
         hard, soft = self._checked(evidence)
         observed = self.structure.observed.copy()
         observed[list(hard)] = list(hard.values())
-        model = _assemble(replace(self.structure, observed=observed), self.tables, self._zeros)
+        model = self.with_observed(observed)
         if not soft:
             return model
         scopes = Scopes.of([variable] for variable in soft)
@@ -146,25 +183,143 @@ class Model:
             return model.times(scopes, logs)
         return model.times(scopes, logs, _end_to_end(list(map(_at_zeros, soft.values()))))
 
+    def with_observed(self, observed: Ints) -> "Model":
+        """This model with other hard evidence: each variable's state index, or -1."""
+        structure = replace(self.structure, observed=observed)
+        return _assemble(structure, self.tables, self._zeros, self.groups)
+
+    def with_unary(self, unary: Array) -> "Model":
+        """A model from `pairwise` or `from_groups` with other unary log tables `[n, k]`.
+
+        The structure stays as it is, so a functional of the new model is quick to build.
+        """
+        unary = _logs(unary, "unary")
+        count = len(self.variables)
+        is_first = bool(self.tables) and self.tables[0].ndim == 2 and len(self.tables[0]) == count
+        if not (is_first and (self.structure.scopes.members[:count] == np.arange(count)).all()):
+            raise InputError("with_unary needs a model that starts with one table [n, k]")
+        if unary.shape != self.tables[0].shape:
+            raise InputError(f"unary must have shape {self.tables[0].shape}, not {unary.shape}")
+        model = _assemble(self.structure, [unary, *self.tables[1:]], groups=self.groups)
+        zeros = self.without_groups().zero_potentials()
+        if zeros is None:
+            return model
+        return model.with_zero_potentials(zeros.at[: unary.size].set(0))
+
+    def with_parameters(self, index: int, **parameters: Array) -> "Model":
+        """This model with other parameters, by name, in `groups[index]`. The structure stays."""
+        if not -len(self.groups) <= index < len(self.groups):
+            raise InputError(f"the model has {len(self.groups)} groups, and no group {index}")
+        groups = list(self.groups)
+        group = groups[index]
+        for name in parameters:
+            if name not in vars(group) or group.is_static(name):
+                known = ", ".join(own for own in vars(group) if not group.is_static(own))
+                raise InputError(f"{group.label} has no parameter {name}; it has {known or 'none'}")
+        groups[index] = group.replace(**{n: as_floats(v, n) for n, v in parameters.items()})
+        groups[index].check()
+        return _assemble(self.structure, self.tables, self._zeros, groups)
+
     def times(self, scopes: Scopes, log_values: Array, zeros: Array | None = None) -> "Model":
         """This model with further factors, given as to `from_flat`.
 
         `zeros`, laid out like `log_values`, are the new factors' `zero_potentials`.
         """
-        ours = self.structure
-        more = Model.from_flat(ours.variables, scopes, log_values)
-        positions = np.concatenate([ours.positions, len(ours.scopes) + more.structure.positions])
-        structure = replace(ours, scopes=ours.scopes + more.structure.scopes, positions=positions)
-        model = _assemble(structure, self.tables + more.tables)
-        our_zeros = self.zero_potentials()
-        if our_zeros is None and zeros is None:
-            return model
-        if our_zeros is None:
-            our_zeros = np.zeros(sum(stack.size for stack in self.tables))
-        if zeros is None:
-            zeros = np.zeros(len(log_values))
-        more_zeros = Model.from_flat(ours.variables, scopes, zeros).flat()
-        return model.with_zero_potentials(_end_to_end([our_zeros, more_zeros]))
+        variables = self.structure.variables
+        more = Model.from_flat(variables, scopes, log_values)
+        if zeros is not None:
+            more = more.with_zero_potentials(Model.from_flat(variables, scopes, zeros).flat())
+        return _product(self, more)
+
+    def without_groups(self) -> "Model":
+        """This model with just the factors that are in no group."""
+        if not self.groups:
+            return self
+        return _assemble(self.structure.without_groups, self.tables, self._zeros)
+
+    def with_groups(self, groups: Iterable[ClusterGroup]) -> "Model":
+        """This model with further groups."""
+        return _with_groups(self, [(len(self.structure.scopes), group) for group in groups])
+
+    def dense(self) -> "Model":
+        """The same model with its groups as dense tables.
+
+        Raises:
+            InputError: naming a group that has no tables, or whose tables would not fit.
+        """
+        if not self.groups:
+            return self
+        tables = [*self.tables, *dense_tables(self.groups)]
+        model = _assemble(replace(self.structure, groups=()), tables)
+        zeros = self.zero_potentials()
+        return model if zeros is None else model.with_zero_potentials(zeros)
+
+    def expanded(self) -> "Model":
+        """A model of dense tables alone, with the same Z and the same marginals.
+
+        A wide group that has a `chain` becomes small factors, over hidden variables that come after
+        the model's own. Each assignment of positive weight fixes their states.
+        """
+        if not self.groups:
+            return self
+        structure = self.structure
+        variables = structure.variables
+        scopes = []
+        stacks = []
+        whole = []
+        for number, own in enumerate(structure.group_scopes):
+            chain = chain_of(self.groups[number], number, own, len(variables))
+            if chain is None:
+                whole.append(number)
+                continue
+            variables = variables.extended(chain.names, chain.cardinalities)
+            scopes += chain.scopes
+            stacks += chain.tables
+        if not scopes:
+            return self.dense()
+        scopes += [structure.group_scopes[number] for number in whole]
+        stacks += dense_tables([self.groups[number] for number in whole])
+        hidden = len(variables) - len(structure.variables)
+        observed = np.pad(structure.observed, (0, hidden), constant_values=-1)
+        wider = replace(structure.without_groups, variables=variables, observed=observed)
+        joined = Scopes(
+            np.concatenate([own.ravel() for own in scopes]),
+            np.concatenate([np.full(*own.shape) for own in scopes]),
+        )
+        return _assemble(wider, self.tables, self._zeros).times(joined, _end_to_end(stacks))
+
+    def log_weight(self, states: Evidence | Array) -> Array:
+        """ln P̃(x) = Σ_a θ_a(x_a). It is -inf if x disagrees with the hard evidence.
+
+        Args:
+            states: a state for each unobserved variable, by name, as for `observe`; or an integer
+                array `[..., variable]` of state indices, which may be traced.
+        """
+        structure = self.structure
+        states = assignment_states(structure, states)
+        xp = namespace(states, *jax_leaves(self))
+        rows = xp.asarray(states).reshape(int(np.prod(states.shape[:-1])), states.shape[-1])
+        total = log_weights_of_tables(self.tables, structure.table_scopes, rows)
+        for group, scopes in zip(self.groups, structure.group_scopes, strict=True):
+            total = total + group.evaluate(rows.T[scopes.T]).sum(0)
+        observed = structure.observed[None]
+        total = xp.where(((observed < 0) | (rows == observed)).all(1), total, -np.inf)
+        exists = ((rows >= 0) & (rows < structure.variables.cardinalities[None])).all(1)
+        total = xp.where(exists, total, np.nan).astype(self.like_parameters(np.zeros(0)).dtype)
+        return self.undefined_at_zeros(total.reshape(states.shape[:-1])[()])
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether any number is a tracer, and so cannot be looked at."""
+        return any(map(is_traced, (*self.tables, *jax_leaves(self.groups))))
+
+    def like_parameters(self, values: Array) -> Array:
+        """`values` in the precision of the model: that of its JAX arrays, if it has any."""
+        leaves = jax_leaves((self.tables, self.groups))
+        if not leaves:
+            return values
+        xp = namespace(*leaves)
+        return xp.asarray(values, xp.result_type(*leaves, float))
 
     def resolve(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
         """Evidence by variable index: the observed states, and the log likelihoods."""
@@ -184,6 +339,11 @@ class Model:
                 raise InputError(f"variable {name} needs {count} likelihoods, one for each state")
         return hard, soft
 
+    @property
+    def has_zero_potentials(self) -> bool:
+        """Whether `zero_potentials` is not None."""
+        return self._zeros is not None
+
     def zero_potentials(self) -> Array | None:
         """ε in φ = exp(θ) + ε, laid out like `flat`; None unless potentials are being traced.
 
@@ -194,25 +354,28 @@ class Model:
             return None
         from varinf.models.zero_derivatives import from_leaf
 
-        return from_leaf(self._zeros, self.flat())
+        zeros = from_leaf(self._zeros, _end_to_end(self.tables))
+        if not self.groups:
+            return zeros
+        return namespace(zeros).pad(zeros, (0, sum(t.size for t in dense_tables(self.groups))))
 
     def with_zero_potentials(self, zeros: Array) -> "Model":
-        """This model with these `zero_potentials`."""
+        """This model with these `zero_potentials` for its `tables`."""
         from varinf.models.zero_derivatives import as_leaf
 
-        return _assemble(self.structure, self.tables, as_leaf(zeros))
+        return _assemble(self.structure, self.tables, as_leaf(zeros), self.groups)
 
     def undefined_at_zeros(self, figure: Array) -> Array:
         """The same figure, with a derivative of NaN with respect to each potential that is 0.
 
         For what is computed from the log tables alone, where that derivative would be a false 0.
         """
-        zeros = self.zero_potentials()
-        if zeros is None:
+        if self._zeros is None:
             return figure
+        tables = self.without_groups()
         from varinf.models.zero_derivatives import undefined_at_zeros
 
-        return figure + undefined_at_zeros(zeros, self.flat())
+        return figure + undefined_at_zeros(tables.zero_potentials(), tables.flat())
 
     @property
     def variables(self) -> Sequence[Name]:
@@ -239,7 +402,7 @@ class Model:
 
         They hold logs, so a derivative through them with respect to a zero potential is NaN.
         """
-        stacks = [self.undefined_at_zeros(t) if is_traced(t) else t for t in self.tables]
+        stacks = [self.undefined_at_zeros(t) if is_traced(t) else t for t in self.dense().tables]
         return self.factors_from(stacks)
 
     def factors_from(self, stacks: Iterable[Array]) -> tuple[Factor, ...]:
@@ -250,8 +413,8 @@ class Model:
         return tuple(Factor(spell(scopes[i]), stored[i]) for i in self.structure.positions.tolist())
 
     def flat(self) -> Array:
-        """All log tables end to end, in the order of `structure.scopes`."""
-        flat = _end_to_end(self.tables)
+        """All log tables end to end, in the order of `structure.scopes`. Groups are expanded."""
+        flat = _end_to_end([*self.tables, *dense_tables(self.groups)])
         if len(flat) != self.structure.scopes.sizes(self.structure.variables.cardinalities).sum():
             raise InputError("the model's tables do not fit its scopes; use vmap for a batch")
         return flat
@@ -266,9 +429,19 @@ class Model:
 
     def host_flat(self) -> Floats:
         """`flat` as float64 NumPy, for the routines that must look at the numbers."""
-        if any(map(is_traced, self.tables)):
+        if self.is_traced:
             raise InputError("this needs the tables' values, so it cannot run under jit or grad")
-        return _assemble(self.structure, [np.asarray(t, float) for t in self.tables]).flat()
+        return self.on_host().flat()
+
+    def on_host(self) -> "Model":
+        """A model that is not traced, with its numbers as float64 NumPy."""
+        tables = [np.asarray(stack, float) for stack in self.tables]
+        groups = self.groups
+        if jax_leaves(groups):
+            import jax
+
+            groups = jax.tree.map(_on_host, groups)
+        return _assemble(self.structure, tables, groups=groups)
 
     def __repr__(self) -> str:
         structure = self.structure
@@ -278,10 +451,95 @@ class Model:
         )
 
 
-def _assemble(structure: Structure, tables: Iterable[Array], zeros: Array | None = None) -> Model:
+def _on_host(leaf: Array) -> Array:
+    return np.asarray(leaf, float if leaf.dtype.kind == "f" else None) if is_jax(leaf) else leaf
+
+
+def _assemble(
+    structure: Structure,
+    tables: Iterable[Array],
+    zeros: Array | None = None,
+    groups: Iterable[ClusterGroup] = (),
+) -> Model:
     model = object.__new__(Model)
-    model.__dict__.update(structure=structure, tables=tuple(tables), _zeros=zeros)
+    vars(model).update(
+        structure=structure, tables=tuple(tables), groups=tuple(groups), _zeros=zeros
+    )
     return model
+
+
+def _product(model: Model, more: Model) -> Model:
+    """With the tables of `more`, which has no group. They are stored before the model's groups."""
+    ours = model.structure
+    theirs = more.structure
+    tables = len(ours.table_scopes)
+    scopes = ours.table_scopes + theirs.scopes
+    positions = ours.positions
+    if ours.groups:
+        scopes += ours.scopes.take(np.arange(tables, len(ours.scopes)))
+        positions = np.where(positions < tables, positions, positions + len(theirs.scopes))
+    positions = np.concatenate([positions, tables + theirs.positions])
+    structure = replace(ours, scopes=scopes, positions=positions)
+    product = _assemble(structure, model.tables + more.tables, groups=model.groups)
+    if model._zeros is None and more._zeros is None:
+        return product
+    zeros = []
+    for part in (model.without_groups(), more):
+        own = part.zero_potentials()
+        zeros.append(np.zeros(sum(stack.size for stack in part.tables)) if own is None else own)
+    return product.with_zero_potentials(_end_to_end(zeros))
+
+
+def _tables_among(given: list[Given]) -> list[tuple[Sequence[Name], Array]]:
+    return [factor for factor in given if not isinstance(factor, ClusterGroup)]
+
+
+def _with_groups_among(model: Model, given: list[Given]) -> Model:
+    """The model of the tables that were given, with the groups that stood among them."""
+    groups: list[tuple[int, ClusterGroup]] = []
+    for index, factor in enumerate(given):
+        if isinstance(factor, ClusterGroup):
+            groups.append((index - len(groups), factor))
+    return _with_groups(model, groups)
+
+
+def _with_groups(model: Model, given: list[tuple[int, ClusterGroup]]) -> Model:
+    """A model with further groups. Each comes with the number of its factors that precede it."""
+    if not given:
+        return model
+    structure = model.structure
+    scopes = structure.scopes
+    groups = list(model.groups)
+    places = []
+    positions = []
+    for factors_before, group in given:
+        bound = list(bind(group, structure.variables))
+        own = np.empty(group.count, np.int64)
+        for part in bound:
+            own[part.clusters] = len(scopes) + np.arange(len(part.clusters))
+            scopes += part.scopes
+            groups.append(part.group)
+        places.append(np.full(group.count, factors_before))
+        positions.append(own)
+    structure = replace(
+        structure,
+        scopes=scopes,
+        positions=np.insert(structure.positions, np.concatenate(places), np.concatenate(positions)),
+        groups=tuple((group.count, len(group.shape)) for group in groups),
+    )
+    return _assemble(structure, model.tables, model._zeros, groups)
+
+
+def _by_shape(variables: Variables, scopes: Scopes) -> tuple[Structure, list[tuple[Ints, Ints]]]:
+    """A structure with the tables of one shape together; and each stack's factors and shape."""
+    counts = variables.cardinalities
+    if scopes.arities.max(initial=0) > _MAX_RANK:
+        scopes = scopes.within(counts > 1)
+    kinds = Scopes(counts[scopes.members], scopes.arities).kinds()
+    order = np.argsort(kinds, kind="stable")
+    stacks = np.split(order, offsets(np.bincount(kinds))[1:])[:-1]
+    structure = _unobserved(variables, scopes.take(order), np.argsort(order))
+    return structure, [(factors, counts[list(scopes[factors[0]])]) for factors in stacks]
 
 
 def _unobserved(variables: Variables, scopes: Scopes, positions: np.ndarray) -> Structure:
@@ -294,11 +552,19 @@ def _from_factors(variables: Variables, factors: Iterable[tuple[Sequence[Name], 
     for names, table in factors:
         names = [names] if isinstance(names, str) else list(names)
         scopes.append(variables.indices(names))
-        tables.append(_logs(table, f"the table over {names}"))
+        tables.append(_logs(table, f"the table over {names}", copy=False))
         shape = tuple(variables.cardinalities[list(scopes[-1])].tolist())
         if tables[-1].shape != shape:
             raise InputError(f"the table over {names} has shape {tables[-1].shape}, not {shape}")
-    return Model.from_flat(variables, Scopes.of(scopes), _end_to_end(tables))
+    if any(map(is_jax, tables)):
+        return Model.from_flat(variables, Scopes.of(scopes), _end_to_end(tables))
+    # Stacking makes the model's own copy, and is the only copy that is made.
+    structure, stacks = _by_shape(variables, Scopes.of(scopes))
+    stacked = (
+        np.array([tables[factor] for factor in factors.tolist()]).reshape(len(factors), *shape)
+        for factors, shape in stacks
+    )
+    return _assemble(structure, stacked)
 
 
 def _end_to_end(tables: Sequence[Array]) -> Array:
@@ -308,20 +574,8 @@ def _end_to_end(tables: Sequence[Array]) -> Array:
     return xp.concatenate([np.zeros(0), *(table.ravel() for table in tables)], dtype=dtype)
 
 
-def _floats(table: Array, what: str) -> Array:
-    """JAX arrays keep their dtype; anything else becomes the model's own float64 copy."""
-    if isinstance(table, list | tuple) and any(map(is_jax, table)):
-        table = namespace(*table).asarray(table)
-    if is_jax(table):
-        return table if table.dtype.kind == "f" else table.astype(float)
-    try:
-        return np.array(table, float)
-    except ValueError as error:
-        raise InputError(f"{what} is not an array of numbers: {error}") from None
-
-
-def _logs(table: Array, what: str) -> Array:
-    table = _floats(table, what)
+def _logs(table: Array, what: str, copy: bool = True) -> Array:
+    table = as_floats(table, what, copy)
     if not is_traced(table) and not (np.asarray(table) < np.inf).all():
         raise InputError(f"{what} holds NaN or +inf; log potentials are finite, or -inf for a zero")
     return table
@@ -329,7 +583,7 @@ def _logs(table: Array, what: str) -> Array:
 
 def _potentials(table: Array, scope: Sequence[Name]) -> Array:
     what = f"the table over {scope}"
-    table = _floats(table, what)
+    table = as_floats(table, what, copy=False)
     if is_traced(table):
         return table
     values = np.asarray(table)
@@ -367,18 +621,20 @@ def log_weights(table: Array, scope: Sequence[Name]) -> Array:
 
 def _flatten(model: Model) -> tuple[tuple[Array, ...], tuple[Structure, bool]]:
     if model._zeros is None:
-        return model.tables, (model.structure, False)
-    return (*model.tables, model._zeros), (model.structure, True)
+        return (*model.tables, *model.groups), (model.structure, False)
+    return (*model.tables, *model.groups, model._zeros), (model.structure, True)
 
 
-def _unflatten(static: tuple[Structure, bool], leaves: Sequence[Array]) -> Model:
+def _unflatten(static: tuple[Structure, bool], children: Sequence[Array]) -> Model:
     structure, has_zeros = static
-    if not has_zeros:
-        return _assemble(structure, leaves)
-    *tables, zeros = leaves
+    end = len(children) - has_zeros
+    first_group = end - len(structure.groups)
+    tables = children[:first_group]
+    zeros = children[-1] if has_zeros else None
     # Once a model has left the transformation there is no tangent to carry.
-    concrete = all(is_jax(leaf) and not is_traced(leaf) for leaf in leaves)
-    return _assemble(structure, tables, None if concrete else zeros)
+    if all(is_jax(leaf) and not is_traced(leaf) for leaf in (*tables, zeros)):
+        zeros = None
+    return _assemble(structure, tables, zeros, children[first_group:end])
 
 
 register_pytree(Model, _flatten, _unflatten)

@@ -38,6 +38,7 @@ def to_pairwise(model: Model) -> Model:
     Source:
         Koller and Friedman, exercise 11.10.
     """
+    model = model.expanded()
     factors = model.factors_from(model.tables)
     wide = [table for scope, table in factors if len(scope) > 2]
     entries = sum(table.size * sum(table.shape) for table in wide)

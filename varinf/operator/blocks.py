@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from varinf._base.arrays import Array
+from varinf.groups.base import ClusterGroup
 from varinf.operator.domains import LOG, PLAIN, Domain, scaled
-from varinf.operator.groups import ClusterGroup
 from varinf.operator.segments import Segments
 
 Axes: TypeAlias = tuple[int, ...]
@@ -103,12 +103,12 @@ class Block(ClusterGroup):
     def power(self, exponents: Array) -> "Block":
         return self.replace(tables=scaled(self.tables, self.map.tables.expand(exponents)))
 
-    def converted(self, domain: Domain) -> "Block":
+    def converted(self, domain: Domain) -> "Block":  # type: ignore[override]
         if domain is LOG:
             return self
         return self.replace(tables=domain.from_logs(self.map.tables.shifted(self.tables)))
 
-    def send(self, domain: Domain, incoming: Sequence[Array]) -> list[Array]:
+    def send(self, domain: Domain, incoming: Sequence[Array]) -> list[Array]:  # type: ignore[override]
         return [self._send_on(domain, incoming, link) for link in range(len(incoming))]
 
     def _send_on(self, domain: Domain, incoming: Sequence[Array], link: int) -> Array:

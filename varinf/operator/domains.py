@@ -92,6 +92,8 @@ class Domain:
     """Plain numbers: fast, and right only while nothing underflows."""
 
     zero = 0.0
+    one = 1.0
+    in_logs = False
     product = PRODUCT
 
     def times(self, x: Array, y: Array) -> Array:
@@ -114,6 +116,15 @@ class Domain:
         """The sum over the last axis."""
         return self.sum(values, Monoid.fold, lambda top: top[..., None])
 
+    def totals_by(self, rows: Array, index: Array, count: int) -> Array:
+        """For each of `count` indices, the sum of the rows that have it."""
+
+        def by_index(monoid: Monoid, values: Array) -> Array:
+            start = jnp.full((count, *rows.shape[1:]), monoid.identity, rows.dtype)
+            return monoid.scatter(start, index, values)
+
+        return self.sum(rows, by_index, lambda top: gather(top, index))
+
     def sum(self, values: Array, reduce: Reduce, expand: Expand) -> Array:
         """The sum over the groups that `reduce` forms; `expand` hands a group's value back."""
         return reduce(SUM, values)
@@ -132,16 +143,20 @@ class LogDomain(Domain):
     """Logs: right whatever the range."""
 
     zero = -float("inf")
+    one = 0.0
+    in_logs = True
     product = SUM
 
     def over(self, x: Array, y: Array) -> Array:
         return x - finite_or_zero(y)
 
     def plus(self, x: Array, y: Array) -> Array:
-        return jnp.logaddexp(x, y)
+        # The sum of two zeros is kept out of `logaddexp`, whose gradient there is NaN.
+        both_zero = (x == -jnp.inf) & (y == -jnp.inf)
+        return jnp.where(both_zero, -jnp.inf, jnp.logaddexp(jnp.where(both_zero, 0, x), y))
 
     def mix(self, x: Array, y: Array, share: Array) -> Array:
-        return jnp.logaddexp(x + jnp.log1p(-share), y + jnp.log(share))
+        return self.plus(x + jnp.log1p(-share), y + jnp.log(share))
 
     def sum(self, values: Array, reduce: Reduce, expand: Expand) -> Array:
         top = finite_or_zero(reduce(MAX, lax.stop_gradient(values)))

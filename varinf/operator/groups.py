@@ -1,50 +1,119 @@
-"""The interface between message passing and the clusters' tables."""
+"""A model's group of clusters, as a block of the operator."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from enum import Enum, auto
 
-from varinf._base.arrays import Array
-from varinf._base.errors import InputError
-from varinf._base.pytree import Pytree
-from varinf.operator.domains import Domain
+import jax
+import jax.numpy as jnp
+
+from varinf._base.arrays import Array, namespace
+from varinf._base.errors import TooLargeError
+from varinf.groups.base import Arithmetic, ClusterGroup, stacked, weights_in
+from varinf.operator.blocks import BlockMap
+from varinf.operator.domains import LOG
+
+__all__ = ["MAX_DENSE_ENTRIES", "ClusterGroup", "Counting", "GroupBlock", "GroupMap"]
+
+MAX_DENSE_ENTRIES = 2**24
+"""A functional forms its groups' tables, if asked, only up to this many entries between them."""
 
 
-class ClusterGroup(Pytree, ABC):
-    """Clusters of one kind, held by whatever parameters describe their tables ψ. A pytree.
+class GroupMap(BlockMap):
+    """A block with one link for each axis, whose tables are not held."""
 
-    Messages, the residual and ln Z need only `send`, so a group never has to form its tables.
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, count: int, shape: tuple[int, ...]) -> "GroupMap":
+        return cls(count, shape, tuple((axis,) for axis in range(len(shape))))
+
+    def split(self, links: Array) -> list[Array]:
+        """Many like links stay one array, so that a program does not grow with their number."""
+        if len(self.shape) > 2 and len(set(self.shape)) == 1:
+            return links.reshape(len(self.shape), self.count, -1)  # type: ignore[no-any-return]
+        return super().split(links)
+
+
+class Counting(Enum):
+    """What is known of the clusters' counting numbers before a program is compiled."""
+
+    ONES = auto()
+    EQUAL = auto()
+    ANY = auto()
+
+
+class GroupBlock(ClusterGroup):
+    """A group that behaves as dense tables do once arc consistency has pruned them.
+
+    Args:
+        group: a model's group, `prepared`.
+        live: 0 at its live link entries and -inf at the rest; None if its tables may not be formed.
+        possible: false if Z = 0 was proved. Every table then counts as ones.
     """
 
-    @abstractmethod
-    def send(self, domain: Domain, incoming: Sequence[Array]) -> Sequence[Array]:
-        """The messages out of the clusters: m_k(x_k) = Σ ψ(x) Π_{j ≠ k} n_j(x_j), not normalised.
+    static = ("map", "counting")
 
-        Args:
-            domain: the arithmetic, in plain numbers or in logs. A formula that is written with its
-                methods serves both.
-            incoming: n_k for the k-th link of every cluster, as an array [cluster, state].
-        """
+    counting = Counting.ONES
 
-    def power(self, exponents: Array) -> "ClusterGroup":
-        """The group with each cluster's table raised to its own positive exponent.
-
-        It is needed where counting numbers are not 1, as in `TreeReweighted`.
-        """
-        raise InputError(f"{type(self).__name__} has no `power`, which counting numbers need")
-
-    def dense(self) -> Array:
-        """The log tables, [cluster, state, state, ...], for the methods that need every entry."""
-        raise InputError(f"{type(self).__name__} has no `dense` tables, which this needs")
+    def __init__(
+        self, map: GroupMap, group: ClusterGroup, live: Array | None, possible: Array
+    ) -> None:
+        self.map = map
+        self.group = group
+        self.live = live
+        self.possible = possible
 
     @property
     def has_dense(self) -> bool:
-        """Whether `dense` is implemented."""
-        return type(self).dense is not ClusterGroup.dense
+        return self.live is not None and self.group.has_dense
 
-    def converted(self, domain: Domain) -> "ClusterGroup":
-        """The group on which `send` will be called many times in this domain.
+    def dense(self) -> Array:
+        group = self.group
+        if self.live is None and group.has_dense:
+            raise TooLargeError(
+                f"this needs the tables of {group.label}, and a functional forms at most "
+                f"{MAX_DENSE_ENTRIES} entries of its groups' tables; use messages, or build it on "
+                "model.expanded()"
+            )
+        xp = namespace(self.live)
+        tables = group.dense_in(xp)
+        assert self.live is not None
+        tables = tables.astype(self.live.dtype)
+        for axis, mask in enumerate(self.map.split(self.live)):
+            tables = tables + xp.expand_dims(mask, [1 + a for a in self.map.others((axis,))])
+        return xp.where(self.possible, tables, 0)
 
-        Override it to convert parameters once. Each table may be scaled by any constant, unless the
-        domain is that of logs.
-        """
-        return self
+    def power(self, exponents: Array) -> ClusterGroup:
+        group = self.group
+        if group.per_cluster is None or not group.defines("power"):
+            exponents = jnp.broadcast_to(exponents, self.map.count)
+        if self.has_dense and not group.defines("power"):
+            return self.map.group(self.dense().ravel()).power(exponents)
+        return self.replace(group=group.power(exponents))
+
+    def root(self, counts: Array) -> ClusterGroup:
+        """ψ^(1/c) for the clusters' counting numbers c. Equal ones leave a parameter shared."""
+        if self.counting is Counting.ONES:
+            return self
+        return self.power(1 / (counts[0] if self.counting is Counting.EQUAL else counts))
+
+    def converted(self, domain: Arithmetic) -> "GroupBlock":
+        return self.replace(group=self.group.converted(self._domain_for(domain)))
+
+    def _domain_for(self, domain: Arithmetic) -> Arithmetic:
+        return domain if self.group.takes_plain_numbers else LOG
+
+    def send(self, domain: Arithmetic, incoming: Sequence[Array]) -> Sequence[Array]:
+        if self._domain_for(domain) is domain:
+            outgoing = self.group.send(domain, incoming)
+        else:
+            logs = self.group.send(LOG, jax.tree.map(domain.to_logs, incoming))
+            outgoing = jax.tree.map(lambda own: weights_in(domain, own), logs)
+
+        def pruned(received: Array, sent: Array) -> Array:
+            sent = jnp.where(self.possible, sent, domain.one).astype(received.dtype)
+            return jnp.where(received == domain.zero, domain.zero, sent)
+
+        if isinstance(incoming, list):
+            return [pruned(*pair) for pair in zip(incoming, outgoing, strict=True)]
+        return pruned(incoming, stacked(outgoing))  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """A region graph compiled, once and on the host, to an operator and the maps in and out of it."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from varinf.graphs.regions import RegionGraph
 from varinf.graphs.scopes import Scopes, kept_entries, project
 from varinf.graphs.structure import Structure
 from varinf.models.results import Tables
-from varinf.operator.arrangement import Arrangement, arrange
+from varinf.operator.arrangement import Arrangement, Vector, arrange
+from varinf.operator.groups import GroupMap
 from varinf.operator.operator import Operator
 from varinf.operator.ragged import RaggedMap
 from varinf.operator.segments import Segments
@@ -29,7 +31,8 @@ _LARGEST_LOG2_SIZE = 200
 class Placement(NamedTuple):
     """Entry `sources[i]` of some flat tables agrees with entry `targets[i]` of the regions'.
 
-    The regions' vector is the clusters, then the sepsets, then one entry for the constants.
+    The regions' vector is the clusters, then the sepsets, then one entry for the constants. It
+    leaves out the clusters of the model's groups.
     """
 
     targets: Ints
@@ -53,6 +56,9 @@ class Layout:
     """Where each cluster, sepset and link of `graph` lies in its flat vector. Compared by content.
 
     Attributes:
+        structure: the variables and states that the regions range over.
+        given: the model's own structure. Its evidence on a group's variables is not in `structure`,
+            but stands as zeros at the sepsets' `excluded` entries.
         cluster_order: the graph's clusters in the order of the cluster vector, which keeps like
             ones together. `sepset_order` and `link_order` are the same for the other two vectors.
         cluster_starts: where each of the graph's clusters starts in the cluster vector.
@@ -61,6 +67,7 @@ class Layout:
     """
 
     structure: Structure
+    given: Structure
     graph: RegionGraph
     operator: Operator
     cluster_order: Ints
@@ -75,32 +82,47 @@ class Layout:
     @classmethod
     def of(cls, structure: Structure, graph: RegionGraph) -> "Layout":
         """Compile a region graph, refusing first if its beliefs would not fit in memory."""
+        given = structure
+        if graph.groups:
+            structure = given.released
         cardinalities = structure.cardinalities
         clusters = graph.clusters.within(structure.free)
         sepsets = graph.sepsets.within(structure.free)
-        _require_memory(graph, (clusters + sepsets).log2_sizes(cardinalities))
-        arranged = arrange(clusters, sepsets, graph.links, cardinalities)
+        _require_memory(graph, (clusters + sepsets).log2_sizes(cardinalities), graph.groups)
+        arranged = arrange(clusters, sepsets, graph.links, cardinalities, graph.groups)
         operator = _operator(arranged, clusters, sepsets, graph.links, cardinalities)
 
         regions = clusters + sepsets + Scopes.of([()])
-        cluster_size = operator.clusters.size
+        cluster_size = operator.without_groups.clusters.size
         constants = cluster_size + operator.sepsets.size
         starts = np.concatenate(
             [arranged.clusters.starts, cluster_size + arranged.sepsets.starts, [constants]]
         )
         variables = Scopes.singles(np.arange(len(cardinalities)))
-        holders = regions.smallest_holders(cardinalities)
+        cluster_starts = arranged.clusters.starts
+        placed = structure.scopes
+        if graph.groups:
+            holders = sepsets.smallest_holders(cardinalities)
+            holders[holders >= 0] += len(clusters)
+            # These overflow only if the groups' tables are too large ever to be formed.
+            cluster_starts = Vector.of(
+                arranged.clusters.order, clusters.sizes(cardinalities)
+            ).starts
+            placed = structure.table_scopes
+        else:
+            holders = regions.smallest_holders(cardinalities)
         return cls(
             structure=structure,
+            given=given,
             graph=graph,
             operator=operator,
             cluster_order=_int32(arranged.clusters.order),
             sepset_order=_int32(arranged.sepsets.order),
             link_order=_int32(arranged.links.order),
-            cluster_starts=_int32(arranged.clusters.starts),
+            cluster_starts=_int32(cluster_starts),
             sepset_starts=_int32(arranged.sepsets.starts),
             link_starts=_int32(arranged.links.starts),
-            factors=_place(structure, structure.scopes, regions, starts, graph.homes),
+            factors=_place(structure, placed, regions, starts, graph.homes[: len(placed)]),
             states=_place(structure, variables, regions, starts, holders),
         )
 
@@ -126,9 +148,17 @@ class Layout:
         return np.concatenate([clusters, sepsets])
 
     @cached_property
+    def excluded(self) -> Ints:
+        """The entries of the sepset vector that the evidence on the groups' variables rules out."""
+        variables = self.graph.sepsets.members
+        counts = self.structure.variables.cardinalities[variables]
+        allowed = self.given.allowed[self.structure.variables.states_of(variables)]
+        return _int32(ranges(self.sepset_starts, counts)[~allowed])
+
+    @cached_property
     def marginals_need_clusters(self) -> bool:
         """Whether some variable is in no sepset."""
-        return bool((self.states.targets < self.operator.clusters.size).any())
+        return bool((self.states.targets < self.operator.without_groups.clusters.size).any())
 
     def marginals(self, clusters: Array | None, sepsets: Array) -> Array:
         """Every variable's distribution, from the smallest region that holds it."""
@@ -138,7 +168,7 @@ class Layout:
         if self.marginals_need_clusters:
             parts.insert(0, clusters)
         else:
-            entries = entries - self.operator.clusters.size
+            entries = entries - self.operator.without_groups.clusters.size
         values = xp.concatenate(parts)[entries]
         return scatter_add(self.states.sources, values, len(self.structure.allowed))
 
@@ -151,6 +181,9 @@ class Layout:
         if not operator.blocks:
             return Incidence(operator.rest.entries, operator.rest.link_entries, sepset_entries)
         cardinalities = self.structure.cardinalities
+        if self.graph.groups:
+            regions = self.graph.clusters + self.graph.sepsets
+            _require_memory(self.graph, regions.log2_sizes(cardinalities))
         clusters, sepsets = self.graph.links[self.link_order].T
         wholes = self.graph.clusters.take(clusters)
         parts = self.graph.sepsets.take(sepsets)
@@ -162,7 +195,8 @@ class Layout:
     def digest(self) -> bytes:
         """Equal just for equal layouts."""
         graph = self.graph
-        digest = hashlib.sha1(self.structure.digest + repr(self.operator.blocks).encode())
+        digest = hashlib.sha1(self.structure.digest + self.given.digest)
+        digest.update(repr(self.operator.blocks).encode())
         scopes = graph.clusters + graph.sepsets
         sizes = np.array([len(graph.clusters), len(graph.sepsets), len(graph.links)])
         for array in (sizes, scopes.arities, scopes.members, graph.links, graph.homes):
@@ -176,11 +210,15 @@ class Layout:
         return self is other or (isinstance(other, Layout) and self.digest == other.digest)
 
 
-def _require_memory(graph: RegionGraph, log2_sizes: Floats) -> None:
+def _require_memory(graph: RegionGraph, log2_sizes: Floats, groups: Sequence[Ints] = ()) -> None:
     entries = np.exp2(np.minimum(log2_sizes, _LARGEST_LOG2_SIZE))
+    for members in groups:
+        entries[members] = 0
+    link_entries = entries[len(graph.clusters) + graph.links[:, 1]].sum() if groups else 0
     indices = entries[graph.links[:, 0]].sum() + entries[graph.homes[graph.homes >= 0]].sum()
-    require(_BYTES_PER_ENTRY * entries.sum() + _BYTES_PER_INDEX * indices, "this functional")
-    most = max(indices, entries.sum())
+    held = entries.sum() + link_entries
+    require(_BYTES_PER_ENTRY * held + _BYTES_PER_INDEX * indices, "this functional")
+    most = max(indices, held)
     if most >= 2**31:
         raise TooLargeError(f"this functional needs {most:.3g} indices; the limit is 2^31")
 
@@ -212,7 +250,8 @@ def _ragged_map(
     own_clusters = arranged.clusters.order[sum(block.count for block in blocks) :]
     own_links = arranged.links.order[sum(block.count * len(block.links) for block in blocks) :]
     wholes, parts = links[own_links].T
-    starts = arranged.clusters.starts[wholes] - sum(block.tables.size for block in blocks)
+    in_blocks = sum(block.tables.size for block in blocks if not isinstance(block, GroupMap))
+    starts = arranged.clusters.starts[wholes] - in_blocks
     link_starts = offsets(arranged.links.sizes[own_links])
     return RaggedMap(
         tables=Segments.of(arranged.clusters.sizes[own_clusters]),

@@ -5,7 +5,7 @@ all links, each of which has a table over its sepset. docs/code.md has a picture
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import jax
@@ -16,7 +16,7 @@ from varinf._base.arrays import Array
 from varinf._base.pytree import STATIC
 from varinf.operator.blocks import BlockMap
 from varinf.operator.domains import SUM, Domain, Monoid, gather
-from varinf.operator.groups import ClusterGroup
+from varinf.operator.groups import ClusterGroup, GroupMap
 from varinf.operator.ragged import RaggedMap
 from varinf.operator.segments import Segments
 
@@ -27,7 +27,7 @@ class Operator:
     """Structure without numbers. In the cluster and link vectors, the blocks come first.
 
     Attributes:
-        blocks: large groups of like clusters.
+        blocks: the model's groups, and then large sets of like clusters.
         rest: all other clusters.
         sepsets: the tables of the sepset vector.
         links: the tables of the link vector.
@@ -65,6 +65,17 @@ class Operator:
     def maps(self) -> tuple[BlockMap | RaggedMap, ...]:
         """One for each group of clusters."""
         return *self.blocks, self.rest
+
+    @property
+    def group_maps(self) -> list[GroupMap]:
+        """The blocks that are the model's groups."""
+        return [block for block in self.blocks if isinstance(block, GroupMap)]
+
+    @property
+    def without_groups(self) -> "Operator":
+        """For the cluster and link vectors without the groups' part, with which both begin."""
+        groups = len(self.group_maps)
+        return replace(self, blocks=self.blocks[groups:]) if groups else self
 
     @property
     def clusters(self) -> Segments:
@@ -143,6 +154,7 @@ def _cut(vector: Array, sizes: list[int]) -> list[Array]:
     return [vector[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
-def _joined(groups: Iterable[Sequence[Array]]) -> Array:
-    """The link vector, from each group's arrays."""
-    return jnp.concatenate([jnp.ravel(part) for parts in groups for part in parts])
+def _joined(groups: Iterable[Array]) -> Array:
+    """The link vector, from each group's array or list of arrays."""
+    arrays = (parts if isinstance(parts, list | tuple) else [parts] for parts in groups)
+    return jnp.concatenate([jnp.ravel(part) for parts in arrays for part in parts])

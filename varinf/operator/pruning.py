@@ -3,10 +3,13 @@
 `models.arc_consistency` says what it is, and does it on the host in linear time.
 """
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jax import lax
 
 from varinf._base.arrays import Array
+from varinf.groups.base import ClusterGroup
 from varinf.operator.domains import LOG, SUM
 from varinf.operator.operator import Operator
 
@@ -27,3 +30,22 @@ def traced_live_entries(operator: Operator, clusters: Array, sepsets: Array) -> 
     has_zeros = ~(clusters.all() & sepsets.all())
     clusters, sepsets, _ = lax.while_loop(lambda s: s[2], prune, (clusters, sepsets, has_zeros))
     return clusters, sepsets
+
+
+def live_sepsets(operator: Operator, groups: Sequence[ClusterGroup], sepsets: Array) -> Array:
+    """The same for the sepsets alone, through `send`: an entry dies where a message is zero.
+
+    Args:
+        groups: the clusters, converted to logs.
+        sepsets: their log tables.
+    """
+
+    def prune(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        logs, _ = state
+        outgoing = operator.send(LOG, groups, operator.select(logs))
+        kept = operator.collect(SUM, logs, jnp.where(outgoing == -jnp.inf, outgoing, 0))
+        return kept, (kept != logs).any()
+
+    logs = jnp.where(sepsets == -jnp.inf, sepsets, 0)
+    # The first round is outside the loop, so that the loop's state depends on all that it may.
+    return lax.while_loop(lambda state: state[1], prune, prune((logs, True)))[0] == 0

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from varinf._base.arrays import Array
 from varinf._base.pytree import STATIC
+from varinf.groups.base import ClusterGroup
 from varinf.operator.domains import LOG, PLAIN, Domain, gather, scaled
-from varinf.operator.groups import ClusterGroup
 from varinf.operator.segments import Segments
 
 
@@ -75,12 +75,12 @@ class Ragged(ClusterGroup):
     def power(self, exponents: Array) -> "Ragged":
         return self.replace(tables=scaled(self.tables, self.map.tables.expand(exponents)))
 
-    def converted(self, domain: Domain) -> "Ragged":
+    def converted(self, domain: Domain) -> "Ragged":  # type: ignore[override]
         if domain is LOG:
             return self
         return self.replace(tables=domain.from_logs(self.map.tables.shifted(self.tables)))
 
-    def send(self, domain: Domain, incoming: Sequence[Array]) -> list[Array]:
+    def send(self, domain: Domain, incoming: Sequence[Array]) -> list[Array]:  # type: ignore[override]
         beliefs = self.map.absorb(domain, self.tables, incoming)
         # Dividing is safe: arc consistency has left a zero only where every message has one.
         return [domain.over(self.map.sum_to_links(domain, beliefs), incoming[0])]

@@ -1,18 +1,19 @@
 """Coordinate ascent for mean field."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, cast
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from varinf._base.arrays import Array, is_traced
+from varinf._base.arrays import Array
 from varinf._base.errors import InputError
+from varinf.functionals.expectations import Sweep
 from varinf.functionals.functional import Functional
 from varinf.functionals.mean_field import MeanField
 from varinf.functionals.point import Point
-from varinf.functionals.tangents import linearized
+from varinf.operator.domains import SUM, gather, log_or_zero
 from varinf.solvers.base import Solver, require_damping
 
 
@@ -20,17 +21,16 @@ from varinf.solvers.base import Solver, require_damping
 class CoordinateAscent(Solver[Point]):
     """Mean field's update: each class of conditionals in turn takes its best value given the rest.
 
-    F is concave in one class, so it never falls. A step is one sweep over all the classes. See
-    Koller and Friedman (2009), section 11.5.
+    F is concave in one class, so it never falls. A step is one sweep over all the classes, each
+    of which looks only at its own factors. See Koller and Friedman (2009), section 11.5.
 
     Args:
         damping: the share of the old conditional that is kept, in [0, 1).
     """
 
     damping: Array = 0.0
-    classes: Array = field(default=None, init=False, repr=False, compare=False)
 
-    leaves: ClassVar = ("damping", "classes")
+    leaves: ClassVar = ("damping",)
     name: ClassVar[str] = "coordinate-ascent"
     unit: ClassVar[str] = "sweeps"
     step_cost: ClassVar[float] = 30
@@ -44,9 +44,7 @@ class CoordinateAscent(Solver[Point]):
                 "CoordinateAscent takes only mean field; a term of your own runs under Gradient or "
                 "Newton"
             )
-        colours = functional.independent_rows
-        classes = (jnp.max if is_traced(colours) else np.max)(colours, initial=0) + 1
-        return self.replace(classes=classes if is_traced(classes) else int(classes))
+        return self
 
     def init(self, functional: Functional, start: Point) -> Point:
         return start
@@ -55,17 +53,40 @@ class CoordinateAscent(Solver[Point]):
         return state
 
     def step(self, functional: Functional, state: Point) -> Point:
-        rows = functional.operator.clusters
-        colours = rows.expand(cast(MeanField, functional).independent_rows)
+        mean_field = cast(MeanField, functional)
+        conditionals = mean_field.conditionals
+        colours = mean_field.operator.clusters.expand(mean_field.independent_rows)
 
-        def update(colour: Array, q: Array) -> Array:
-            beliefs = state.beliefs._replace(clusters=q)
-            best = rows.softmax(linearized(functional, beliefs).tables.clusters)
-            # A live entry stays positive, since its slope is taken through its log.
-            least = jnp.finfo(q.dtype).tiny ** 0.5
-            best = jnp.where(functional.live.clusters, jnp.maximum(best, least), 0)
-            moves = (colours == colour) & (functional.masses(beliefs) > 0)
-            return jnp.where(moves, self.damping * q + (1 - self.damping) * best, q)
+        def update(carry: tuple[Array, Array], step: Sweep) -> tuple[tuple[Array, Array], None]:
+            q, field = carry
+            marginals = conditionals.marginals(q)
+            for terms, visits in zip(mean_field.terms, step.visits, strict=True):
+                if terms.places.size:
+                    field = SUM.scatter(field, *terms.fields(marginals, visits))
+            masses = gather(marginals, conditionals.above)
+            best = _best_conditionals(mean_field, q, field, masses)
+            moves = (colours == step.colours) & (masses > 0)
+            return (jnp.where(moves, self.damping * q + (1 - self.damping) * best, q), field), None
 
-        q = lax.fori_loop(0, self.classes, update, state.beliefs.clusters)
+        q = mean_field.on_live(state.beliefs).clusters
+        # Each tree's field is gathered once in a sweep, so it never has to be cleared.
+        no_field = jnp.zeros(conditionals.size, q.dtype)
+        if q.size:
+            (q, _), _ = lax.scan(update, (q, no_field), mean_field.sweep)
         return state._replace(beliefs=state.beliefs._replace(clusters=q))
+
+
+def _best_conditionals(mean_field: MeanField, q: Array, field: Array, masses: Array) -> Array:
+    """Each row's best value if all others stay: ln q(x | s) = E[field − later ln q | x, s]."""
+    conditionals = mean_field.conditionals
+    live = mean_field.live_conditionals
+    if conditionals.depth == 1:  # No clique has a parent, so the marginals are sums of q.
+        logs = SUM.segments(gather(field, conditionals.made), conditionals.rows, len(q))
+    else:
+        weights = SUM.scatter(field, conditionals.own, -log_or_zero(q))
+        slopes = jax.grad(lambda q: jnp.sum(weights * conditionals.marginals(q)))(q)
+        logs = slopes / jnp.where(masses > 0, masses, jnp.inf) + log_or_zero(q)
+    best = mean_field.operator.clusters.softmax(jnp.where(live, logs, -jnp.inf))
+    # A live entry stays positive, since the judge takes its slope through its log.
+    least = jnp.finfo(q.dtype).tiny ** 0.5
+    return jnp.where(live, jnp.maximum(best, least), 0)

@@ -151,14 +151,15 @@ def _solution(session: Session, outcome: Outcome, point: Point, log_z: Array) ->
     functional = session.functional
     layout = functional.layout
     # A batch cannot form its cluster beliefs later, and `jit` drops them if they are not used.
-    wanted_now = layout.marginals_need_clusters or session.traced
+    # Those of groups may be far larger than all else, so they always wait for a request.
+    wanted_now = layout.marginals_need_clusters or (session.traced and not layout.graph.groups)
     if wanted_now and functional.has_dense and point.beliefs.clusters is None:
         point = with_clusters(functional, point)
     joints = functional.joints(point.beliefs)
     are_beliefs = joints is point.beliefs
     if not is_jax(functional.constant):
         joints = jax.tree.map(np.asarray, joints)
-    deferred = point.beliefs.clusters is None and functional.has_dense
+    deferred = point.beliefs.clusters is None
     assert session.trace is not None
     return Solution(
         log_z=log_z,

@@ -10,6 +10,7 @@ import numpy as np
 
 from varinf._base.arrays import Array, is_traced
 from varinf._base.errors import ImpossibleError
+from varinf._base.precision import precise
 from varinf._base.pytree import STATIC
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Beliefs, Multipliers, Point
@@ -153,9 +154,16 @@ class Solution:
     @cached_property
     def beliefs(self) -> Beliefs:
         """Flat, as the functional takes them; for mean field, the rooted conditionals."""
-        if self.source is None:
+        if self.source is None or not self.source.has_dense:
             return self.point.beliefs
-        return with_clusters(self.source, self.point).beliefs
+        return self._with_clusters()
+
+    def _with_clusters(self) -> Beliefs:
+        """A refusal names the group whose tables cannot be formed."""
+        form: Any = with_clusters
+        for _ in range(np.ndim(self.code)):
+            form = precise(jax.vmap(form))
+        return form(self.source, self.point).beliefs  # type: ignore[no-any-return]
 
     @property
     def multipliers(self) -> Multipliers:
@@ -172,7 +180,10 @@ class Solution:
     def cluster_beliefs(self) -> Tables:
         """b_a for each cluster."""
         self._require_possible()
-        return self.layout.cluster_tables((self.joints or self.beliefs).clusters)
+        beliefs = self.joints or self.beliefs
+        if beliefs.clusters is None:
+            beliefs = self._with_clusters()
+        return self.layout.cluster_tables(beliefs.clusters)
 
     @property
     def sepset_beliefs(self) -> Tables:
