@@ -182,11 +182,17 @@ def _spelled(value: object) -> str:
         return "(" + ",".join(map(_spelled, value)) + ")"
     if isinstance(value, PyTreeDef):
         return _spelled((value.node_data(), value.children()))
-    if isinstance(value, type) and value.__module__.partition(".")[0] in ("varinf", "builtins"):
-        # A class from a docstring's example has our module's name, but is not in that module.
-        if value is type(None) or hasattr(sys.modules[value.__module__], value.__qualname__):
-            return f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, type) and _is_ours(value):
+        return f"{value.__module__}.{value.__qualname__}"
     raise _UnknownContent
+
+
+def _is_ours(cls: type) -> bool:
+    """A class from a docstring's example has our module's name, but is not in that module."""
+    package = cls.__module__.partition(".")[0]
+    if package == "varinf":
+        return hasattr(sys.modules[cls.__module__], cls.__qualname__)
+    return package == "builtins"
 
 
 @lru_cache(maxsize=_PROGRAMS_KEPT)
