@@ -5,7 +5,7 @@ import statistics
 import jax
 
 import varinf as vi
-from experiments.harness import announce, corpus, header, load, row, timed
+from experiments.harness import announce, corpus, forget, header, load, row, timed
 
 SWEEPS = 100
 
@@ -21,7 +21,7 @@ def main() -> None:
     run(vi.examples.asia())  # Starts the backend.
     for name in names:
         model = load(name)
-        jax.clear_caches()
+        forget()
         first = timed(run, model)[0]
         later, solution = timed(run, jax.tree.map(lambda table: 0.9 * table, model))
         results[name] = (first - later, later, 1000 * solution.seconds / SWEEPS)

@@ -3,12 +3,14 @@
 A warm figure is the median of three calls, taken in turn. Ours is the whole of `solve` for 200
 sweeps: the start, a residual every 20, and the final beliefs and ln Z. PGMax's is its compiled loop
 alone. A first call goes from arrays to converged marginals, and PGMax, which has no stopping rule,
-is given the sweeps that we needed. The floor is the time to read the tables and indices once, and
+is given the sweeps that we needed. "Stored" is the same with our programs loaded from disk.
+The floor is the time to read the tables and indices once, and
 to read and write the messages once, at the speed of a copy in main memory.
 """
 
 import itertools
 import statistics
+import tempfile
 import types
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +20,7 @@ import jax.extend
 import numpy as np
 
 import varinf as vi
-from experiments.harness import announce, bandwidth, header, row, timed
-from varinf.functionals.factored import factor_layout
+from experiments.harness import announce, bandwidth, forget, header, row, timed
 
 SWEEPS = 200
 SIZES = [(300, 2), (100, 4), (100, 16)]
@@ -48,11 +49,10 @@ def pgmax(
 
 
 def measure(edges: Any, n: int, states: int, dtype: str) -> tuple[float, ...]:
-    """Ours and theirs: seconds for a first call, then for a warm sweep; and the marginals' gap."""
+    """Seconds for first calls (ours, ours stored, theirs) and warm sweeps; the marginals' gap."""
     unary, pairwise = vi.examples.random_pairwise(n, edges, states, 0.7).tables
     place = np.asarray if dtype == "float64" else jax.numpy.asarray
-    jax.clear_caches()
-    factor_layout.cache_clear()
+    forget()
 
     def our_first() -> tuple[Any, Any]:
         functional = vi.Bethe(vi.Model.pairwise(place(unary), edges, place(pairwise)))
@@ -70,7 +70,13 @@ def measure(edges: Any, n: int, states: int, dtype: str) -> tuple[float, ...]:
     assert run.converged and run.marginals.flat.dtype == reference.dtype == dtype
     times = [(timed(ours)[0] / SWEEPS, timed(theirs)[0] / int(run.steps)) for _ in range(3)]
     gap = np.abs(run.marginals.flat - reference.ravel()).max()
-    return first, second, *map(statistics.median, zip(*times, strict=True)), gap
+    with tempfile.TemporaryDirectory() as folder:
+        vi.keep_programs(folder)
+        for _ in ("store", "load"):
+            forget()
+            stored = timed(our_first)[0]
+        vi.keep_programs("")
+    return first, stored, second, *map(statistics.median, zip(*times, strict=True)), gap
 
 
 def main() -> None:
@@ -80,7 +86,16 @@ def main() -> None:
     ]()  # Imports, on both sides.
     vi.solve(vi.Bethe(vi.examples.asia()))
     warm, first = ("ms a sweep", "PGMax", "ratio", "÷ floor"), ("first call, s", "PGMax", "ratio")
-    header("graph", "variables", "states", "precision", *warm, *first, "marginals differ by")
+    header(
+        "graph",
+        "variables",
+        "states",
+        "precision",
+        *warm,
+        *first,
+        "ratio, stored",
+        "marginals differ by",
+    )
     speed = bandwidth()
     for dtype in ("float64", "float32"):
         ratios = []
@@ -92,8 +107,8 @@ def main() -> None:
                 else vi.examples.random_edges(n, 2 * n)
             )
             with jax.enable_x64(dtype == "float64"):
-                our_first, their_first, ours, theirs, gap = measure(edges, n, states, dtype)
-            ratios.append((theirs / ours, their_first / our_first))
+                our_first, stored, their_first, ours, theirs, gap = measure(edges, n, states, dtype)
+            ratios.append((theirs / ours, their_first / our_first, their_first / stored))
             entries = len(edges) * (states**2 + 4 * states) + n * states
             floor = (entries * np.dtype(dtype).itemsize + 8 * len(edges)) / speed
             figures = (
@@ -102,12 +117,12 @@ def main() -> None:
                 ours / floor,
                 our_first,
                 their_first,
-                ratios[-1][1],
+                *ratios[-1][1:],
             )
             cells = (f"{1e3 * ours:.2f}", *(f"{figure:.1f}" for figure in figures), f"{gap:.0e}")
             row(graph, n, states, dtype, *cells)
         means = [f"{statistics.geometric_mean(own):.1f}" for own in zip(*ratios, strict=True)]
-        row("geometric mean", "", "", dtype, "", "", means[0], "", "", "", means[1], "")
+        row("geometric mean", "", "", dtype, "", "", means[0], "", "", "", *means[1:], "")
 
 
 if __name__ == "__main__":

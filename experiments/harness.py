@@ -37,6 +37,21 @@ def load(name: str) -> Any:
     return vi.read(path_of(name), evidence).observe(entry.get("observe", {}))
 
 
+def forget(programs: bool = True) -> None:
+    """Make the next model new to this process, and with `programs` its shape too."""
+    from varinf._base.programs import forget_programs
+    from varinf.functionals.factored import factor_layout
+    from varinf.solvers.shared import cached_padding
+
+    factor_layout.cache_clear()
+    cached_padding.cache_clear()
+    if programs:
+        import jax
+
+        jax.clear_caches()
+        forget_programs()
+
+
 def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
     """The seconds that a call takes, and its result."""
     began = time.perf_counter()
@@ -57,6 +72,7 @@ def fresh(job: Callable[..., Any], *arguments: Any, seconds: float | None = None
 
 def announce(title: str, *packages: str) -> None:
     """Head a benchmark's output with what it ran on."""
+    vi.keep_programs("")  # A first call means one with nothing stored, unless it is said otherwise.
     versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", *packages))
     machine = f"{os.cpu_count()} cores, {platform.machine()}, copying {bandwidth() / 1e9:.0f} GB/s"
     print(f"\n## {title}\n\n{machine}; {versions}\n", flush=True)

@@ -79,7 +79,9 @@ def test_every_public_name_is_documented():
     for package in (vi, *packages, vi.examples, vi.groups, vi.diagnostics, vi.lab):
         for name in package.__all__:
             if not inspect.ismodule(thing := getattr(package, name)):
-                assert thing.__doc__ and f"`{name}`" in reference, name
+                # A dataclass or named tuple with no docstring is given its signature as one.
+                assert thing.__doc__ and not thing.__doc__.startswith(f"{name}("), name
+                assert f"`{name}`" in reference, name
 
 
 def test_the_wheel_lists_every_package():
@@ -123,3 +125,13 @@ def test_the_manual(path, tmp_path, monkeypatch):
         r"^varinf (.*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)), re.M
     ):
         assert parser().parse_args(shlex.split(line, comments=True)).command
+
+
+@pytest.mark.parametrize("name", [n for n in vi.__all__ if not inspect.ismodule(getattr(vi, n))])
+def test_each_top_level_name_explains_itself_in_order(name):
+    text = getattr(vi, name).__doc__
+    headings = (
+        ["Example:"] if name.endswith("Error") else ["Args:", "Returns:", "Example:", "Source:"]
+    )
+    positions = [text.find(heading) for heading in headings]
+    assert min(positions) > 0 and positions == sorted(positions) and ">>>" in text

@@ -52,4 +52,5 @@ from .solvers import (
     Newton as Newton,
     Solution as Solution,
     solve as solve,
+    solve_rows as solve_rows,
 )

@@ -243,3 +243,15 @@ def test_bounds_repeat_under_a_budget_in_steps(varinf):
     arguments = ("bounds", CASES / "too_wide.uai", "--max-cluster", 3, "--steps", 3)
     first, second = (varinf(*arguments)[1] for _ in range(2))
     assert first["lower"] == second["lower"] < first["upper"] == second["upper"]
+
+
+def test_solve_answers_each_row(tmp_path, capsys):
+    vi.write(vi.examples.asia(), model := tmp_path / "asia.uai")
+    (rows := tmp_path / "rows.csv").write_text("1,5\n0,\n0,1\n")
+    line = ["solve", str(model), "--functional=clique-tree", "--rows", str(rows)]
+    assert main(line) == 0
+    first, second = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert (first["status"], first["kind"], second["possible"]) == ("converged", "exact", "False")
+    assert float(first["log_z"]) == pytest.approx(vi.exact(vi.read(model).observe({1: 0})).log_z)
+    assert main([*line, "--max-steps=1", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["status"] == ["max-steps", "impossible"]

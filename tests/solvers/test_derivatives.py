@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import some_slow
 
 import varinf as vi
 from varinf.functionals import FractionalBethe, mean_field_support
@@ -35,7 +34,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", some_slow(CASES, quick=2))
+@pytest.mark.parametrize("case", CASES)
 def test_gradients_and_hessians_match_finite_differences(case):
     def outputs(x):
         run = vi.solve(
@@ -89,3 +88,92 @@ def test_the_memory_of_a_gradient_does_not_grow_with_the_steps():
         )
 
     assert scratch(1_000_000) == scratch(100)
+
+
+TRUNCATED = {
+    "parallel": (CASES["bethe"], vi.FixedPoint()),
+    "sequential": (CASES["counting numbers"], vi.FixedPoint(0.2, "sequential")),
+    "anderson": (CASES["bethe"], vi.solvers.Anderson(2)),
+    "double loop": (CASES["bethe"], vi.DoubleLoop(inner_steps=3)),
+    "coordinate ascent": (CASES["mean field"], vi.FixedPoint()),
+}
+
+
+@pytest.mark.parametrize("case", TRUNCATED)
+def test_with_no_tolerance_the_steps_taken_are_differentiated(case):
+    build, solver = TRUNCATED[case]
+
+    def output(x):
+        run = vi.solve(build(x), solver, tol=0, max_steps=5)
+        return run.log_z + run.marginals[4][0]
+
+    x = np.array([0.5, -1.0])
+    both = jax.jit(jax.value_and_grad(output))
+    expected = [(both(x + e)[0] - both(x - e)[0]) / 2e-6 for e in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(both(x)[1], expected, atol=1e-6)
+
+
+def test_differentiated_steps_are_checkpointed():
+    def scratch(steps):
+        def log_z(x):
+            return vi.solve(vi.Bethe(model(x)), vi.FixedPoint(), tol=0, max_steps=steps).log_z
+
+        program = jax.jit(jax.grad(log_z)).lower(np.zeros(2)).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    every_message = 1_000_000 * 48 * 8
+    assert scratch(1_000_000) < every_message / 100
+
+
+def test_steps_that_have_no_derivative_are_refused():
+    with pytest.raises(vi.InputError, match="implicit=True"):
+        jax.grad(lambda x: vi.solve(vi.Bethe(model(x)), vi.Newton(), tol=0, max_steps=2).log_z)(
+            np.zeros(2)
+        )
+
+
+def test_a_run_that_did_not_converge_has_no_derivative_unless_asked():
+    @jax.jit
+    def slopes(steps, implicit):
+        def outputs(x):
+            run = vi.solve(vi.Bethe(model(x)), vi.FixedPoint(), max_steps=steps, implicit=implicit)
+            return jnp.stack([run.log_z, run.marginals[4][0]])
+
+        return jax.jacrev(outputs)(np.zeros(2))
+
+    assert np.isnan(slopes(15, False)).all()
+    np.testing.assert_allclose(slopes(15, True), slopes(1000, False), atol=0.01)
+
+
+def with_potentials(edges, entries):
+    """A binary model whose potentials are `entries`: 2 for each variable, then 4 for each edge."""
+    unary, pairwise = entries[:8].reshape(4, 2), entries[8:].reshape(-1, 2, 2)
+    factors = [*(([v], t) for v, t in enumerate(unary)), *zip(edges, pairwise, strict=True)]
+    return vi.Model.from_potentials(dict.fromkeys(range(4), 2), factors)
+
+
+def test_belief_propagation_has_true_derivatives_at_potentials_of_zero():
+    edges = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2)]
+
+    def outputs(entries):
+        run = vi.solve(vi.Bethe(with_potentials(edges, entries)), vi.FixedPoint(), tol=1e-13)
+        return jnp.stack([run.log_z, run.marginals[1][0], run.marginals[3][0]])
+
+    entries = np.random.default_rng(0).uniform(0.5, 2, 28)
+    entries[[0, 10, 17]] = 0  # The first two together rule out state 0 of variable 1 as well.
+    expected = [
+        (4 * outputs(entries + e) - outputs(entries + 2 * e) - 3 * outputs(entries)) / 2e-5
+        for e in 1e-5 * np.eye(28)
+    ]
+    found = jax.jit(jax.jacrev(outputs))(entries)
+    np.testing.assert_allclose(found.T, expected, atol=1e-6)
+    assert np.abs(found[0, [0, 10, 17]]).min() > 0.01
+
+
+@pytest.mark.parametrize("family", [vi.TreeReweighted, vi.MeanField])
+def test_other_functionals_have_no_false_derivative_at_a_zero(family):
+    def log_z(entries):
+        return vi.solve(family(with_potentials([(0, 1)], entries)), vi.FixedPoint()).log_z
+
+    slope = jax.jit(jax.grad(log_z))(np.arange(12.0))
+    assert np.isnan(slope[0]) and np.isfinite(slope[1:]).all()

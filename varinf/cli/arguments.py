@@ -114,6 +114,9 @@ def _solve_options(solve: ArgumentParser) -> None:
     solve.add_argument(
         "--anderson", type=int, metavar="N", help="for fixed-point: accelerate from N sweeps"
     )
+    solve.add_argument(
+        "--rows", metavar="CSV", help="answer for each row of evidence, as CSV or JSON"
+    )
     _solver_limits(solve)
 
 

@@ -3,6 +3,8 @@
 import math
 import os
 from argparse import Namespace
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from varinf.cli.reports import (
     bounds_fields,
     facts,
     marginal_table,
+    rows_csv,
     solution_fields,
 )
 from varinf.elimination import exact_cost
@@ -23,6 +26,9 @@ from varinf.graphs.orders import MAX_WIDTH
 from varinf.lab.catalog import FUNCTIONALS, SOLVERS
 from varinf.lab.text import printable
 from varinf.models.model import Model
+
+_LEAST_PAIRS = 2**13
+"""A sweep in this size class takes about 30 µs, which nobody waiting for a command can see."""
 
 
 def info(options: Namespace) -> Report:
@@ -73,7 +79,11 @@ def solve(options: Namespace) -> Report:
         raise InputError(f"--{next(iter(settings))} needs --solver fixed-point")
     solver = SOLVERS[options.solver](**settings)
     functional = named_functional(options.functional, model, options)
-    run = vi.solve(functional, solver, progress=True, **given(options, "tol", "max_steps"))
+    limits = given(options, "tol", "max_steps")
+    if options.rows:
+        return _solve_rows(options, model, functional, solver, limits)
+    with widely_shared():
+        run = vi.solve(functional, solver, progress=True, **limits)
     names = {"functional": options.functional, "solver": options.solver}
     impossible = run.status == "impossible"
 
@@ -97,6 +107,32 @@ def solve(options: Namespace) -> Report:
         failure = f"not converged: {run.status} after {run.steps} steps, "
         failure += f"residual {run.residual:.1e}"
     return Report(lambda: names | solution_fields(run, beliefs=True), text, failure)
+
+
+def _solve_rows(
+    options: Namespace,
+    model: Model,
+    functional: "vi.functionals.Functional",
+    solver: "vi.solvers.Solver | None",
+    limits: dict[str, Any],
+) -> Report:
+    rows = vi.formats.read_rows(options.rows, model)
+    with about(options), widely_shared():
+        found = vi.solve_rows(functional, rows, solver, progress=True, **limits)
+    columns = {name: getattr(found, name) for name in ("status", "collapsed", "kind", "log_z")}
+    unconverged = np.count_nonzero(found.possible & ~found.converged)
+    return Report(
+        lambda: columns | {"possible": found.possible, "marginals": found.marginals},
+        lambda: rows_csv(model, columns, found.possible, found.marginals),
+        f"not converged: {unconverged} of {len(found.log_z)} rows" if unconverged else None,
+    )
+
+
+def widely_shared() -> AbstractContextManager[None]:
+    """A block in which the stored program of one small model serves nearly any other."""
+    from varinf.solvers.shared import padded_to_at_least
+
+    return padded_to_at_least(_LEAST_PAIRS)
 
 
 def bounds(options: Namespace) -> Report:

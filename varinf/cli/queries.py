@@ -1,7 +1,5 @@
 """The `exact` command."""
 
-import csv
-import io
 import itertools
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +12,10 @@ from varinf._base.arrays import Floats
 from varinf._base.errors import InputError
 from varinf._base.memory import format_bytes
 from varinf.cli.inputs import about, given, load
-from varinf.cli.reports import IMPOSSIBLE, Report, exact_fields, facts, marginal_table
+from varinf.cli.reports import IMPOSSIBLE, Report, exact_fields, facts, marginal_table, rows_csv
 from varinf.elimination import Exact, exact as calibrated, exact_batch
 from varinf.graphs.variables import Name
-from varinf.lab.text import printable, table
+from varinf.lab.text import table
 from varinf.models.model import Model
 
 _QUERIES = ("joint", "map", "entropy", "samples", "beliefs", "write_pr", "write_mar", "write_map")
@@ -111,25 +109,8 @@ def _rows(options: Namespace, model: Model, settings: dict[str, Any]) -> Report:
     with about(options):
         batch = exact_batch(model, rows, **settings)
 
-    def text() -> str:
-        # A heading starts with P, so a spreadsheet reads no name as a formula. Its control
-        # characters are spelled out, so none can start a row.
-        states = [
-            printable(f"P({name}={state})")
-            for name in model.variables
-            for state in model.states(name)
-        ]
-        out = io.StringIO()
-        writer = csv.writer(out, lineterminator="\n")
-        writer.writerow(["row", "possible", "exact_log_z", *states])
-        for row, (log_z, flat) in enumerate(
-            zip(batch.log_z.tolist(), batch.marginals.flat, strict=True)
-        ):
-            possible = log_z > -np.inf
-            writer.writerow(
-                [row, possible, log_z, *(flat.tolist() if possible else [""] * len(flat))]
-            )
-        return out.getvalue().rstrip("\n")
-
     names = ("log_z", "kind", "possible", "marginals")
-    return Report(lambda: {name: getattr(batch, name) for name in names}, text)
+    return Report(
+        lambda: {name: getattr(batch, name) for name in names},
+        lambda: rows_csv(model, {"exact_log_z": batch.log_z}, batch.possible, batch.marginals),
+    )

@@ -1,13 +1,17 @@
 """Results as text and as strict JSON."""
 
+import csv
+import io
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from varinf._base.arrays import Array, Bools
 from varinf._base.errors import ImpossibleError
 from varinf.lab.text import table
+from varinf.models.model import Model
 from varinf.models.results import Marginals, Tables
 
 if TYPE_CHECKING:
@@ -95,3 +99,20 @@ def marginal_table(marginals: Marginals) -> str:
 
     lines = [line(*pair) for pair in enumerate(variables.names)]
     return table({"variable": variables.names, "marginal": lines})
+
+
+def rows_csv(model: Model, columns: dict[str, Array], possible: Bools, marginals: Marginals) -> str:
+    """A line for each row of evidence: these columns, and then every state's probability."""
+    # A heading starts with P, so a spreadsheet reads no name as a formula. Its control characters
+    # are spelled out, so none can start a row.
+    states = [
+        printable(f"P({name}={state})") for name in model.variables for state in model.states(name)
+    ]
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(["row", "possible", *columns, *states])
+    cells = zip(*(column.tolist() for column in columns.values()), strict=True)
+    for row, (own, flat) in enumerate(zip(cells, marginals.flat, strict=True)):
+        probabilities = flat.tolist() if possible[row] else [""] * len(flat)
+        writer.writerow([row, possible[row], *own, *probabilities])
+    return out.getvalue().rstrip("\n")

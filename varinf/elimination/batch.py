@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from varinf._base.arrays import Array, Bools, Floats, Ints, ranges
+from varinf._base.arrays import Array, Bools, Floats, Ints, ranges, register_pytree
 from varinf._base.errors import InputError
 from varinf._base.memory import require
 from varinf._base.progress import progress_bar
 from varinf.elimination.engine import Limits
 from varinf.elimination.problem import Problem, in_tables
-from varinf.elimination.queries import MAX_SECONDS
+from varinf.elimination.queries import MAX_SECONDS, exact
 from varinf.graphs.scopes import Scopes
 from varinf.graphs.trees import OrderChoice
 from varinf.graphs.variables import Name, Variables
@@ -40,6 +40,11 @@ class Batch:
         return self.log_z > -np.inf
 
 
+register_pytree(
+    Batch, lambda batch: ((batch.log_z, batch.marginals), None), lambda _, parts: Batch(*parts)
+)
+
+
 def exact_batch(
     model: Model,
     rows: Rows,
@@ -51,8 +56,8 @@ def exact_batch(
 ) -> Batch:
     """ln Z and all marginals given each row of evidence, on top of the model's own, by one plan.
 
-    The elimination is planned once, and many rows go through it together. For the evidence e of
-    each row,
+    The elimination is planned once, and many rows go through it together. Under a JAX
+    transformation they go one by one. For the evidence e of each row,
 
         ln Z(e) = ln Σ_x P̃(x) [x agrees with e]
 
@@ -90,6 +95,10 @@ def exact_batch(
     row_count = len(observed)
     require(8 * row_count * cardinalities.sum(), f"the marginals of {row_count} rows")
 
+    if model.is_traced:
+        options = {"memory": memory, "max_seconds": max_seconds}
+        return _traced_batch(model, allowed_states(variables, observed), order, options)
+
     problem = Problem.of(model, order, limits)
     network = problem.network
     tables = network.tables(model.host_flat())
@@ -116,6 +125,29 @@ def exact_batch(
             tick(size / row_count)
     own = marginals[: len(given_structure.allowed)]
     return Batch(log_z, Marginals(given_structure, own.T))
+
+
+def _traced_batch(
+    model: Model, allowed: Bools, order: OrderChoice, options: dict[str, Any]
+) -> Batch:
+    """Row by row, each as soft evidence, so that all share one structure and one plan."""
+    import jax
+
+    singles = Scopes.singles(np.arange(len(model.variables)))
+    dtype = jax.numpy.result_type(*jax.tree.leaves(model), float)
+
+    def answer(logs: Array) -> tuple[Array, Array]:
+        truth = exact(model.times(singles, logs), order, **options)
+        return truth.log_z, truth.marginals.flat
+
+    log_z, marginals = jax.lax.map(answer, np.where(allowed, 0, -np.inf).astype(dtype))
+    return Batch(log_z, Marginals(model.structure, marginals))
+
+
+def allowed_states(variables: Variables, observed: Ints) -> Bools:
+    """Which states each row allows, `[row, state]`, over the states of all variables."""
+    given = np.repeat(observed, variables.cardinalities, axis=1)
+    return (given == UNOBSERVED) | (given == ranges(0, variables.cardinalities))
 
 
 def observed_states(variables: Variables, rows: Rows) -> Ints:

@@ -140,6 +140,10 @@ class Functional(Pytree, ABC):
         """With the couplings times `strength`; by default, the whole energy. Zeros stay zeros."""
         return Tempered(self, strength)
 
+    def conditioned(self, allowed: Array) -> "Functional":
+        """Given that each variable takes an `allowed` state: a mask over all variables' states."""
+        raise InputError(f"{self.label} has no `conditioned`, which rows of evidence need")
+
     @property
     def counting_numbers(self) -> Beliefs:
         """c_a for each cluster and c_s for each sepset, in the graph's order."""
@@ -238,6 +242,12 @@ class Wrapper(Functional):
 
     def joints(self, beliefs: Beliefs) -> Beliefs:
         return self.base.joints(beliefs)
+
+    def conditioned(self, allowed: Array) -> Functional:
+        base = self.base.conditioned(allowed)
+        return self.replace(
+            base=base, operator=base.operator, counts=base.counts, constant=base.constant
+        )
 
     @property
     def counting_numbers(self) -> Beliefs:

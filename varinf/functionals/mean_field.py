@@ -75,6 +75,10 @@ class MeanField(Functional):
         Koller and Friedman (2009), section 11.5.
     """
 
+    static = ("tree",)
+
+    model: Model | None
+    """Kept because evidence can change Q's support; None once the tables are not its own."""
     live_conditionals: Array
     """Which entries of the conditionals are variables."""
     conditionals: Conditionals
@@ -92,6 +96,8 @@ class MeanField(Functional):
         if support is None:
             traced = model.is_traced
             support = model.structure.allowed if traced else mean_field_support(model, tree)
+        self.model = model
+        self.tree = tree
         given = model.structure
         groups = [group.prepared() for group in model.groups]
         if tree is not None or not all(group.has_expected for group in groups):
@@ -152,12 +158,21 @@ class MeanField(Functional):
 
     def tempered(self, strength: Array) -> "MeanField":
         """With all the tables times `strength`. Zeros stay zeros."""
-        return self.replace(terms=_tempered(self.terms, strength)).as_estimate()
+        return self.replace(terms=_tempered(self.terms, strength), model=None).as_estimate()
+
+    def conditioned(self, allowed: Array) -> "MeanField":
+        if self.model is None:
+            raise InputError("a tempered mean field cannot take further evidence")
+        singles = Scopes.singles(np.arange(len(self.model.variables)))
+        logs = namespace(allowed).where(allowed, 0, -np.inf).astype(self.constant.dtype)
+        observed = self.replace()
+        MeanField.__init__(observed, self.model.times(singles, logs), self.tree)
+        return observed
 
     def bare(self) -> Functional:
         if self.redefines(MeanField):
             return self
-        return self.replace(layout=None, kind=Kind.ESTIMATE)
+        return self.replace(layout=None, model=None, tree=None, kind=Kind.ESTIMATE)
 
 
 @precise

@@ -1,6 +1,7 @@
 """A model's tables placed on the regions, without the entries that zeros rule out."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +59,42 @@ def place_tables(model: Model, layout: Layout) -> Placed:
     return Placed(operator.dense_groups(tables.clusters), tables.sepsets, constant)
 
 
+def with_evidence(placed: Placed, layout: Layout, allowed: Array) -> Placed:
+    """With zeros at the states that are not `allowed`, a mask over the states of all variables."""
+    operator = layout.operator
+    if layout.graph.groups or is_jax(placed.constant) or is_jax(allowed):
+        return _with_evidence_on_device(operator, layout.states, placed, allowed)
+    tables, constant = _masked(operator, layout.states, placed, allowed)
+    tables, constant = _pruned_on_host(layout, tables, constant)
+    return Placed(operator.dense_groups(tables.clusters), tables.sepsets, constant)
+
+
+def _masked(
+    operator: Operator, states: Placement, placed: Placed, allowed: Array
+) -> tuple[Beliefs, Array]:
+    """The tables that are in no group, and the constant, with the evidence in their regions."""
+    xp = namespace(placed.constant, allowed)
+    logs = xp.where(allowed, 0, -np.inf).astype(placed.constant.dtype)
+    dense = placed.groups[len(operator.group_maps) :]
+    clusters = xp.concatenate([group.dense().ravel() for group in dense])
+    masks, constant = _summed(operator.without_groups, states, logs)
+    tables = Beliefs(clusters + masks.clusters, placed.sepsets + masks.sepsets)
+    return tables, placed.constant + constant
+
+
+@precise
+@Program
+def _with_evidence_on_device(
+    operator: Operator, states: Placement, placed: Placed, allowed: Array
+) -> Placed:
+    tables, constant = _masked(operator, states, placed, allowed)
+    if operator.group_maps:
+        blocks = cast(Sequence[GroupBlock], placed.groups[: len(operator.group_maps)])
+        return _pruned_with_groups(operator, blocks, tables, constant)
+    tables, constant = _pruned_on_device(operator, tables, constant)
+    return Placed(operator.dense_groups(tables.clusters), tables.sepsets, constant)
+
+
 def _summed(operator: Operator, factors: Placement, values: Array) -> tuple[Beliefs, Array]:
     split = operator.clusters.size
     flat = scatter_add(factors.targets, values[factors.sources], split + operator.sepsets.size + 1)
@@ -75,10 +112,15 @@ def _pruned_on_host(layout: Layout, tables: Beliefs, constant: Array) -> tuple[B
 def _place_on_device(
     operator: Operator, factors: Placement, values: Array
 ) -> tuple[Beliefs, Array]:
-    tables, constant = _summed(operator, factors, values)
+    return _pruned_on_device(operator, *_summed(operator, factors, values))
+
+
+def _pruned_on_device(
+    operator: Operator, tables: Beliefs, constant: Array
+) -> tuple[Beliefs, Array]:
     live = traced_live_entries(operator, *(table > -jnp.inf for table in tables))
     kept = [
-        regions.sum(mask.astype(values.dtype))
+        regions.sum(mask.astype(constant.dtype))
         for regions, mask in zip(operator.regions, live, strict=True)
     ]
     return _restricted(tables, constant, Beliefs(*live), jnp.concatenate(kept).all())
@@ -94,21 +136,29 @@ def _place_groups(
     groups: tuple[ClusterGroup, ...],
 ) -> Placed:
     """On a factor graph. The groups' tables are not formed, so all pruning is through `send`."""
+    tables, constant = _summed(operator.without_groups, factors, values)
+    tables = tables._replace(sepsets=tables.sepsets.at[excluded].set(-jnp.inf))
+    pairs = zip(operator.group_maps, groups, strict=True)
+    return _pruned_with_groups(
+        operator, [GroupBlock(*p, None, True) for p in pairs], tables, constant
+    )
+
+
+def _pruned_with_groups(
+    operator: Operator, blocks: Sequence[GroupBlock], tables: Beliefs, constant: Array
+) -> Placed:
+    """`tables` are those of the clusters that are in no group, and of the sepsets."""
     maps = operator.group_maps
     dense = operator.without_groups
-    tables, constant = _summed(dense, factors, values)
-    tables = tables._replace(sepsets=tables.sepsets.at[excluded].set(-jnp.inf))
-
-    blocks = [GroupBlock(*pair, None, True) for pair in zip(maps, groups, strict=True)]
     senders = [own.converted(LOG) for own in (*blocks, *dense.dense_groups(tables.clusters))]
     live = live_sepsets(operator, *jax.lax.stop_gradient((senders, tables.sepsets)))
-    possible = operator.sepsets.sum(live.astype(values.dtype)).all()
+    possible = operator.sepsets.sum(live.astype(constant.dtype)).all()
 
-    masks = operator.select(jnp.where(live, 0, -jnp.inf).astype(values.dtype))
+    masks = operator.select(jnp.where(live, 0, -jnp.inf).astype(constant.dtype))
     *group_masks, dense_masks = jnp.split(masks, np.cumsum([own.link_size for own in maps]))
     live_clusters = dense.absorb(LOG, tables.clusters, dense_masks) != -jnp.inf
     tables, constant = _restricted(tables, constant, Beliefs(live_clusters, live), possible)
-    fits = sum(group.entries for group in groups) <= MAX_DENSE_ENTRIES
+    fits = sum(block.group.entries for block in blocks) <= MAX_DENSE_ENTRIES
     blocks = [
         block.replace(live=mask if fits else None, possible=possible)
         for block, mask in zip(blocks, group_masks, strict=True)

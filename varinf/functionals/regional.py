@@ -15,7 +15,13 @@ from varinf._base.arrays import Array, namespace
 from varinf._base.errors import InputError
 from varinf._base.precision import any_traced, compiled
 from varinf.functionals.functional import Functional, Premises
-from varinf.functionals.placement import Potentials, place_tables, undefined_at_zeros
+from varinf.functionals.placement import (
+    Placed,
+    Potentials,
+    place_tables,
+    undefined_at_zeros,
+    with_evidence,
+)
 from varinf.functionals.point import Beliefs
 from varinf.graphs.regions import given_regions
 from varinf.graphs.variables import Name
@@ -135,6 +141,13 @@ class RegionFunctional(Functional):
     def tempered(self, strength: Array) -> Self:
         """With the clusters' tables times `strength`. Zeros stay zeros."""
         return self.replace(groups=_powered(self, strength), potentials=None).as_estimate()
+
+    def conditioned(self, allowed: Array) -> Self:
+        placed = Placed(self.groups, self.sepset_tables, self.constant)
+        groups, sepsets, constant = with_evidence(placed, self.layout, allowed)
+        return self.replace(
+            groups=groups, sepset_tables=sepsets, constant=constant, potentials=None
+        )
 
     def powered_groups(self, exponents: Array) -> tuple[ClusterGroup, ...]:
         """The groups, with each cluster's table raised to its own exponent."""

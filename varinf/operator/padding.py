@@ -19,8 +19,8 @@ from varinf.operator.segments import Segments
 LARGEST_PADDED = 100_000
 """From this many cluster entries on, a solve is long enough to repay a program of its own."""
 
-_PAIRS = (2**9, *(2**power for power in range(11, 20)))
-"""The sizes of the ragged classes. Below the first, a sweep costs the same whatever its size."""
+_PAIRS = tuple(2**power for power in range(11, 20))
+"""The sizes of the ragged classes. Below the first, a sweep's time is mostly fixed cost."""
 _MANY_PAIRS = 2**14
 """From here on, like tables stay a block, and large tables get classes with few link entries."""
 _PAIRS_PER_LINK_ENTRY = (2, 8)

@@ -11,6 +11,7 @@ from varinf.solvers.driver import solve
 from varinf.solvers.fixed_point import FixedPoint
 from varinf.solvers.gradient import Gradient
 from varinf.solvers.newton import Newton
+from varinf.solvers.rows import RowSolutions, solve_rows
 from varinf.solvers.solution import Solution, Status, Trace
 from varinf.solvers.sparse_newton import SparseNewton
 
@@ -22,6 +23,7 @@ __all__ = [
     "FixedPoint",
     "Gradient",
     "Newton",
+    "RowSolutions",
     "Solution",
     "Solver",
     "SparseNewton",
@@ -33,4 +35,5 @@ __all__ = [
     "restarts",
     "solve",
     "solve_batch",
+    "solve_rows",
 ]

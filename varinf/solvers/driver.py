@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -128,12 +128,12 @@ def _solve(
 
 def _as_stationary(functional: Functional, point: Point, log_z: Array, valid: Array) -> Result:
     """With the derivatives of a stationary point."""
-    has_potentials = isinstance(functional, RegionFunctional) and functional.potentials is not None
-    if has_potentials and functional.closed and functional.has_dense:
-        from varinf.solvers.at_zeros import differentiable_at_zeros  # Few programs need it.
-
+    if functional.has_dense:
         point = with_clusters(frozen(functional), point)
-        return differentiable_at_zeros(cast(RegionFunctional, functional), point, log_z, valid)
+        if isinstance(functional, RegionFunctional) and functional.closed and functional.potentials:
+            from varinf.solvers.at_zeros import differentiable_at_zeros  # Few programs need it.
+
+            return differentiable_at_zeros(functional, point, log_z, valid)
     return differentiable(functional.bare(), point, log_z, valid)
 
 

@@ -5,6 +5,7 @@ its own value, which makes it right to any order.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import jax
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from varinf._base.arrays import Array
+from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Point
 from varinf.functionals.stationarity import completed
@@ -36,13 +38,12 @@ def differentiable(
 
     Unless `valid`, the point is not stationary, and the derivatives are NaN.
     """
-    factor = jnp.where(valid, 1, jnp.nan).astype(log_z.dtype)
-    point = _stationary_point(functional, point, factor)
-    return point, _stationary_value(functional, point, log_z, factor)
+    point = _stationary_point(functional, point, valid)
+    return point, _stationary_value(functional, point, log_z, valid)
 
 
 @jax.custom_jvp
-def _stationary_point(functional: Functional, point: Point, factor: Array) -> Point:
+def _stationary_point(functional: Functional, point: Point, valid: Array) -> Point:
     return point
 
 
@@ -50,14 +51,15 @@ def _stationary_point(functional: Functional, point: Point, factor: Array) -> Po
 def _move_point(
     primals: tuple[Functional, Point, Array], tangents: tuple[Functional, Point, Array]
 ) -> tuple[Point, Point]:
-    functional, point, factor = primals
-    tangent = _point_tangent(functional, tangents[0], lax.stop_gradient(point))
-    return _stationary_point(*primals), jax.tree.map(lambda change: factor * change, tangent)
+    functional, point, valid = primals
+    return _stationary_point(*primals), _point_tangent(functional, tangents[0], point, valid)
 
 
 @jax.jit
-def _point_tangent(functional: Functional, tangent: Functional, point: Point) -> Point:
-    root = encode(lax.stop_gradient(functional), point)
+def _point_tangent(
+    functional: Functional, tangent: Functional, point: Point, valid: Array
+) -> Point:
+    root = encode(*lax.stop_gradient((functional, point)))
 
     def follow(functional: Functional) -> Point:
         z = lax.custom_root(lambda z: defect(functional, z), root, lambda _, z: z, linear_solve)
@@ -66,7 +68,13 @@ def _point_tangent(functional: Functional, tangent: Functional, point: Point) ->
             moved = moved.without_clusters()
         return completed(functional, moved)[0]
 
-    return jax.jvp(follow, (functional,), (tangent,))[1]
+    change = jax.jvp(follow, (functional,), (tangent,))[1]
+    return jax.tree.map(partial(_nan_unless, valid), change)
+
+
+def _nan_unless(valid: Array, change: Array) -> Array:
+    """A product, and not a choice, so that reverse mode gives NaN too."""
+    return jnp.where(valid, 1, jnp.nan).astype(change.dtype) * change
 
 
 def linear_solve(multiply: Callable[[Array], Array], target: Array) -> Array:
@@ -81,7 +89,7 @@ def linear_solve(multiply: Callable[[Array], Array], target: Array) -> Array:
 
 
 @jax.custom_jvp
-def _stationary_value(functional: Functional, point: Point, log_z: Array, factor: Array) -> Array:
+def _stationary_value(functional: Functional, point: Point, log_z: Array, valid: Array) -> Array:
     return log_z
 
 
@@ -91,10 +99,17 @@ def _move_value(
     tangents: tuple[Functional, Point, Array, Array],
 ) -> tuple[Array, Array]:
     """J is stationary in the point, so only its direct dependence counts: no system to solve."""
-    functional, point, _, factor = primals
-    return _stationary_value(*primals), factor * _value_tangent(functional, tangents[0], point)
+    functional, point, _, valid = primals
+    return _stationary_value(*primals), _value_tangent(functional, tangents[0], point, valid)
 
 
 @jax.jit
-def _value_tangent(functional: Functional, tangent: Functional, point: Point) -> Array:
-    return jax.jvp(lambda f: completed(f, point)[1], (functional,), (tangent,))[1]
+def _value_tangent(
+    functional: Functional, tangent: Functional, point: Point, valid: Array
+) -> Array:
+    def height(functional: Functional) -> Array:
+        if point.beliefs.clusters is None:
+            return completed(functional, point)[1]
+        return lagrangian(functional, *point)
+
+    return _nan_unless(valid, jax.jvp(height, (functional,), (tangent,))[1])

@@ -88,7 +88,7 @@ class Check(NamedTuple):
     Attributes:
         steps: when the last was taken; -1 before the first. `work` is the same in work.
         resolution: the work between the last two.
-        distance: the last residual, or the judge's distance if it was asked.
+        distance: the last residual, or the judge's distance if it was asked; `first` at the start.
         judged: whether the judge was asked.
         best: the least distance so far, and `improved` the step that reached it.
         due: the step at which to take the next.
@@ -97,6 +97,7 @@ class Check(NamedTuple):
     steps: Array
     work: Array
     resolution: Array
+    first: Array
     distance: Array
     judged: Array
     best: Array
@@ -149,6 +150,7 @@ def begin(functional: Functional, solver: Solver, start: Point) -> Run:
             steps=zero - 1,
             work=zero,
             resolution=zero,
+            first=inf,
             distance=inf,
             judged=no,
             best=inf,
@@ -249,7 +251,10 @@ def _next_check(
     surfaced = (judged != last.judged) & (jnp.minimum(distance, last.best) <= limits.tol)
     better = (distance < _IMPROVEMENT * last.best) | (surfaced & (limits.tol > 0))
 
-    rate = jnp.log(last.distance / distance) / (steps - last.steps)
+    # The residual may not fall steadily, so take the faster of its recent and its overall rate.
+    first = jnp.where(last.steps < 0, distance, last.first)
+    recent = jnp.log(last.distance / distance) / (steps - last.steps)
+    rate = jnp.fmax(recent, jnp.log(first / distance) / steps)
     needed = jnp.where(rate > 0, jnp.log(distance / limits.tol) / rate, jnp.inf)
     needed = jnp.where(last.steps < 0, jnp.inf, needed)
     predicted = jnp.minimum(_CAUTION * needed, jnp.maximum(steps, _FIRST_ROUND))
@@ -261,6 +266,7 @@ def _next_check(
         steps=steps,
         work=work,
         resolution=work - last.work,
+        first=first,
         distance=distance,
         judged=judged,
         best=jnp.where(better, distance, last.best),

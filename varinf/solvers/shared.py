@@ -58,7 +58,7 @@ def run_shared(
     assert isinstance(functional, RegionFunctional)
     if not all(isinstance(leaf, np.ndarray | None) for leaf in (*start.beliefs, start[1].links)):
         return None
-    padding = _padding(functional.layout, _LEAST_PAIRS.get())
+    padding = cached_padding(functional.layout, _LEAST_PAIRS.get())
     padded_solver = None if padding is None else solver.padded(padding)
     if padding is None or padded_solver is None:
         return None
@@ -107,7 +107,8 @@ def _can_be_padded(functional: Functional) -> bool:
 
 
 @lru_cache(maxsize=LAYOUTS_KEPT)
-def _padding(layout: Layout, least_pairs: int) -> Padding | None:
+def cached_padding(layout: Layout, least_pairs: int) -> Padding | None:
+    """`padding_for`, which new table values reuse."""
     return padding_for(layout, least_pairs)
 
 
@@ -119,7 +120,7 @@ def _padded_functional(functional: RegionFunctional, padding: Padding) -> Functi
         groups=operator.dense_groups(np.concatenate([*tables, padding.cluster_tables])),
         sepset_tables=np.concatenate([functional.sepset_tables, padding.sepset_tables]),
         counts=Beliefs(
-            extended(functional.counts.clusters, operator.clusters.count, 1),
+            _extended(functional.counts.clusters, operator.clusters.count, 1),
             np.concatenate([functional.counts.sepsets, padding.sepset_counts]),
         ),
     )
@@ -130,10 +131,12 @@ def _padded_point(point: Point, padding: Padding) -> Point:
     operator = padding.operator
     clusters, sepsets = point.beliefs
     if clusters is not None:
-        clusters = extended(clusters, operator.clusters.size, 1)
+        clusters = _extended(clusters, operator.clusters.size, 1)
     links = np.zeros(operator.links.size)
     links[padding.real_links] = point.multipliers.links
-    return Point(Beliefs(clusters, extended(sepsets, operator.sepsets.size, 1)), Multipliers(links))
+    return Point(
+        Beliefs(clusters, _extended(sepsets, operator.sepsets.size, 1)), Multipliers(links)
+    )
 
 
 def _cropped_point(point: Point, real: Operator, padding: Padding) -> Point:
@@ -152,7 +155,7 @@ def _cropped_point(point: Point, real: Operator, padding: Padding) -> Point:
     )
 
 
-def extended(values: Array, length: int, filler: float) -> Floats:
+def _extended(values: Array, length: int, filler: float) -> Floats:
     """The values, followed by `filler` up to this length."""
     result = np.full(length, filler, float)
     result[: len(values)] = values

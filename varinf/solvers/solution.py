@@ -47,6 +47,18 @@ class Status(StrEnum):
 _CODES = {status: code for code, status in enumerate(Status)}
 
 
+def statuses_of(codes: Array) -> Array:
+    """The `Status` of a code, or an array of them."""
+    return np.array(list(Status), object)[np.asarray(codes)]
+
+
+def kinds_of(claim: Kind, codes: Array, certified: Array) -> Array:
+    """The claim where it was certified, and otherwise an estimate. A proof that Z = 0 is exact."""
+    kinds = np.array([Kind.ESTIMATE, claim, Kind.EXACT], object)
+    impossible = np.asarray(codes) == Status.IMPOSSIBLE.code
+    return kinds[np.where(impossible, 2, np.asarray(certified, int))]
+
+
 class Trace(NamedTuple):
     """One entry for each time that the residual was taken.
 
@@ -139,7 +151,7 @@ class Solution:
     @property
     def status(self) -> Array:
         """A `Status`; for a batch, an array of them."""
-        return np.array(list(Status), object)[np.asarray(self.code)]
+        return statuses_of(self.code)
 
     @property
     def kind(self) -> Array:
@@ -147,9 +159,7 @@ class Solution:
 
         It is the functional's claim if the judge proved that, and otherwise an estimate.
         """
-        kinds = np.array([Kind.ESTIMATE, self.claim, Kind.EXACT], object)
-        impossible = np.asarray(self.code) == Status.IMPOSSIBLE.code
-        return kinds[np.where(impossible, 2, np.asarray(self.certified, int))]
+        return kinds_of(self.claim, self.code, self.certified)
 
     @cached_property
     def beliefs(self) -> Beliefs:

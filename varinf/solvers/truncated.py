@@ -64,10 +64,9 @@ def _unrolled(plan: Static, functional: Functional, numbers: list[Array], start:
         return lax.fori_loop(0, stretch_steps, step, state)
 
     state = solver.init(functional, normalized(functional, start))
+    state = solver.run(functional, state, 0)[0]  # As the loop does, to judge the start.
     if steps:
         state = lax.fori_loop(0, stretches, stretch, state)
-    else:
-        state = solver.run(functional, state, 0)[0]
     if left_over:
         state = lax.fori_loop(0, left_over, step, state)
     return completed(functional, solver.judged_point(functional, state))
