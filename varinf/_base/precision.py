@@ -11,6 +11,7 @@ import numpy as np
 
 from varinf._base.arrays import is_traced
 from varinf._base.programs import Program
+from varinf._base.sharding import per_device
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,7 +38,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
             return jax.numpy.asarray(leaf, dtype) if _is_float(leaf) else leaf
 
         args, kwargs = jax.tree.map(cast, (args, kwargs))
-        return function(*args, **kwargs)
+        return per_device(function)(*args, **kwargs)
 
     return wrapped
 

@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 
 from varinf._base.arrays import Array, Floats, Ints, offsets, ranges
 from varinf._base.callback import on_host
+from varinf._base.sharding import per_device
 from varinf.elimination import derivatives
 from varinf.elimination.engine import Engine, Limits
 from varinf.elimination.network import Network
@@ -127,12 +128,14 @@ def _value_and_gradient_jvp(
     return (log_z, slopes), (jnp.sum(times(slopes, step)), change)
 
 
+@per_device
 def calibrate(engine: Engine, limits: Limits, logs: Array) -> tuple[Array, Array]:
     """ln Z and the beliefs of the engine's leaves, differentiable in their log tables."""
     log_z, beliefs = _value_and_gradient(_Gradient(derivatives.in_logs, 0, engine, limits), logs)
     return log_z, beliefs
 
 
+@per_device
 def calibrate_potentials(
     engine: Engine, limits: Limits, network: Network, logs: Array, zeros: Array
 ) -> tuple[Array, Array]:

@@ -45,8 +45,8 @@ def both_states(domain: Arithmetic, incoming: Sequence[Array]) -> Pair:
 def certainly_first(domain: Arithmetic, like: Array) -> Pair:
     """The weights 1 and 0 for each cluster. `like` is `[link, cluster]`."""
     xp = namespace(like)
-    cluster = like.sum(0)
-    return xp.full_like(cluster, domain.one), xp.full_like(cluster, domain.zero)
+    clusters = like.shape[1]
+    return xp.full(clusters, domain.one, like.dtype), xp.full(clusters, domain.zero, like.dtype)
 
 
 def none_or_some(domain: Arithmetic, off: Array, on: Array) -> tuple[Pair, Pair]:

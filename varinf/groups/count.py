@@ -75,8 +75,7 @@ class Count(ClusterGroup):
 
         links = (zeros[..., None], ones[..., None])
         _, earlier = _numbers_of_ones(domain, links)
-        # Adding to an array of the messages' kind lets `shard_map` see the loop's carry vary.
-        weights = xp.zeros_like(earlier[0]) + weights_in(domain, self._rows)
+        weights = xp.broadcast_to(weights_in(domain, self._rows), earlier.shape[1:])
         return lax.scan(step, weights, (earlier, links), reverse=True)[1]
 
     def power(self, exponents: Array) -> Self:

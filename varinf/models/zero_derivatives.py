@@ -13,6 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from varinf._base.arrays import Array
+from varinf._base.sharding import per_device
 
 # What a model's leaf for ε holds. Any number would do that arithmetic on the leaves does not keep.
 _UNTOUCHED = 0.75
@@ -27,6 +28,7 @@ def as_leaf(zeros: Array) -> Array:
     return _UNTOUCHED + jnp.stack([zeros, -zeros])
 
 
+@per_device
 def from_leaf(leaf: Array, logs: Array) -> Array:
     """The ε of these log tables. Its derivative is NaN if a `jax.tree.map` has changed them."""
     changed = leaf[0] != _UNTOUCHED
@@ -36,6 +38,7 @@ def from_leaf(leaf: Array, logs: Array) -> Array:
     return jnp.where(changed, 0, zeros) + _undefined.bind(jnp.where(changed, zeros, 0))
 
 
+@per_device
 def undefined_at_zeros(zeros: Array, logs: Array) -> Array:
     """A scalar 0 whose derivatives are NaN if they involve ε, and 0 if they involve only θ.
 

@@ -47,5 +47,4 @@ def live_sepsets(operator: Operator, groups: Sequence[ClusterGroup], sepsets: Ar
         return kept, (kept != logs).any()
 
     logs = jnp.where(sepsets == -jnp.inf, sepsets, 0)
-    # The first round is outside the loop, so that the loop's state depends on all that it may.
-    return lax.while_loop(lambda state: state[1], prune, prune((logs, True)))[0] == 0
+    return lax.while_loop(lambda state: state[1], prune, (logs, jnp.ones((), bool)))[0] == 0
