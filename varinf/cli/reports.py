@@ -10,7 +10,7 @@ import numpy as np
 
 from varinf._base.arrays import Array, Bools
 from varinf._base.errors import ImpossibleError
-from varinf.lab.text import table
+from varinf.lab.text import printable, table
 from varinf.models.model import Model
 from varinf.models.results import Marginals, Tables
 
