@@ -47,6 +47,7 @@ from .models.model import Model as Model
 from .models.pairwise import to_pairwise as to_pairwise
 from .solvers import (
     DoubleLoop as DoubleLoop,
+    Dual as Dual,
     FixedPoint as FixedPoint,
     Gradient as Gradient,
     Newton as Newton,

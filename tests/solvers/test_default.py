@@ -14,7 +14,8 @@ import varinf as vi
 from varinf.solvers import anneal, restarts
 
 GRADIENTS = {
-    "adam": vi.Gradient(),
+    "gradient": vi.Gradient(),
+    "adam": vi.Gradient(vi.solvers.NamedOptimizer("adam", 1e-2)),
     "lbfgs": vi.Gradient(optax.lbfgs()),
     "natural": vi.Gradient(natural=True),
 }

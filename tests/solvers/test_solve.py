@@ -144,8 +144,12 @@ def test_gradient_passes_no_messages(monkeypatch):
         vi.Beliefs(jnp.full(16, 0.25), jnp.full(8, 0.5)), vi.Multipliers(jnp.zeros(16))
     )
     monkeypatch.delattr(Operator, "send")
-    state = jax.jit(lambda f: BOTH[1].step(f, BOTH[1].init(f, start)))(functional)
-    assert (state.parameters.clusters != 0.5).any()
+
+    def moved(solver, f):
+        return solver.point(f, solver.step(f, solver.init(f, start))).beliefs.clusters
+
+    for solver in (BOTH[1], vi.Gradient()):
+        assert abs(jax.jit(moved)(solver, functional) - 0.25).max() > 1e-4
 
 
 @both

@@ -1,11 +1,10 @@
 """The weighted mini-bucket bound as a JAX function, for any optimiser to tighten."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from varinf._base.arrays import Array, Floats, namespace
 from varinf._base.callback import on_host
@@ -17,7 +16,11 @@ from varinf.bounding.search.upper import SizeLimit, UpperSearch
 from varinf.elimination.factors import Factors
 from varinf.elimination.network import Network
 from varinf.models.model import Model
+from varinf.solvers.direct.descent import Iterate
+from varinf.solvers.direct.optimizers import NamedOptimizer
 from varinf.solvers.gradient import Gradient
+
+_ADAM = NamedOptimizer("adam", 1e-2)
 
 
 class Tightened(NamedTuple):
@@ -33,7 +36,7 @@ class MiniBucketBound:
 
     It has a first derivative in them and in the model's tables, under `jit` and `vmap` too.
 
-    >>> import varinf as vi
+    >>> import optax, varinf as vi
     >>> model = vi.examples.ising_grid(4, coupling=(-1, 1), field=(-1, 1))
     >>> bound = MiniBucketBound(model, max_cluster=2)
     >>> found = bound.tighten(vi.Gradient(optax.adam(0.05)), steps=50)
@@ -72,22 +75,20 @@ class MiniBucketBound:
         return model.undefined_at_zeros(precise(self._bound)(parameters, logs))
 
     def tighten(self, solver: Gradient | None = None, *, steps: int = 200) -> Tightened:
-        """Descend from `start` with a gradient solver's optimiser. Every step's value is valid."""
-        optimizer = optax.with_extra_args_support((solver or Gradient()).transformation)
+        """Descend from `start` with the solver's optimiser, or Adam. Every value is valid."""
+        solver = solver or Gradient()
+        descent = (solver.optimizer or _ADAM).descent(solver.adapt)
 
-        def step(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], Array]:
-            where, state = carry
-            value, gradient = jax.value_and_grad(self)(where)
-            change, state = optimizer.update(
-                gradient, state, where, value=value, grad=gradient, value_fn=self
-            )
-            return (where + change, state), value
+        def step(iterate: Iterate, _: None) -> tuple[Iterate, Array]:
+            after = descent.step(self, iterate)
+            return after, after.value
 
         @precise
-        def descend(start: Array) -> Any:
-            return jax.lax.scan(step, (start, optimizer.init(start)), length=max(steps, 1))
+        def descend(start: Array) -> tuple[Array, Array]:
+            last, trace = jax.lax.scan(step, descent.init(start), length=max(steps, 1))
+            return last.parameters, trace
 
-        (where, _), trace = descend(self.start)
+        where, trace = descend(self.start)
         return Tightened(float(np.nanmin(trace)), where, trace)
 
     def _evaluate(self, parameters: Floats, logs: Floats) -> Floats:

@@ -14,7 +14,7 @@ import varinf as vi
 if TYPE_CHECKING:
     from varinf.functionals import Functional
     from varinf.models.model import Model
-    from varinf.solvers import Solver
+    from varinf.solvers import NamedOptimizer, Solver
 
 MODELS = (
     "asia",
@@ -27,6 +27,8 @@ MODELS = (
     "random_tree",
 )
 """Functions of `varinf.examples`."""
+
+_LEARNING_RATE = 1e-2
 
 
 def _tree_reweighted(model: Model, optimized: bool = False) -> Functional:
@@ -51,30 +53,43 @@ FUNCTIONALS: dict[str, Callable[..., Functional]] = {
 }
 
 
-def _gradient(optimizer: str = "adam", learning_rate: float = 1e-2, **settings: Any) -> Solver:
-    """With any optimiser that optax has by this name."""
-    import optax
+def _named(optimizer: str | None, learning_rate: float | None, seed: int) -> NamedOptimizer | None:
+    """The optimiser that optax has by this name. Given one of the two, the other has a default."""
+    if optimizer is None and learning_rate is None:
+        return None
+    if learning_rate is None:
+        learning_rate = _LEARNING_RATE
+    return vi.solvers.NamedOptimizer(optimizer or "adam", learning_rate, seed=seed)
 
-    return vi.Gradient(getattr(optax, optimizer)(learning_rate), **settings)
 
+def _with_optimizer(solver: str, usual: str | None = None) -> Callable[..., Solver]:
+    """For a class of `varinf.solvers` whose first argument is an optimiser."""
 
-def _adam(**settings: Any) -> Solver:
-    return _gradient(**settings) if settings else vi.Gradient()
+    def make(
+        optimizer: str | None = usual,
+        learning_rate: float | None = None,
+        seed: int = 0,
+        **settings: Any,
+    ) -> Solver:
+        return getattr(vi.solvers, solver)(_named(optimizer, learning_rate, seed), **settings)
+
+    return make
 
 
 def _lbfgs(memory_size: int = 10, **settings: Any) -> Solver:
-    import optax
-
-    return vi.Gradient(optax.lbfgs(memory_size=memory_size), **settings)
+    return vi.Gradient(vi.solvers.NamedOptimizer("lbfgs", memory_size=memory_size), **settings)
 
 
 SOLVERS: dict[str, Callable[..., Solver | None]] = {
     "auto": lambda: None,
     "fixed-point": lambda **settings: vi.FixedPoint(**settings),
-    "adam": _adam,
+    "adam": _with_optimizer("Gradient", "adam"),
     "lbfgs": _lbfgs,
     "natural": lambda **settings: vi.Gradient(natural=True, **settings),
-    "gradient": _gradient,
+    "gradient": _with_optimizer("Gradient"),
+    "dual": _with_optimizer("Dual"),
+    "conditional-ascent": _with_optimizer("ConditionalAscent"),
+    "belief-optimization": _with_optimizer("BeliefOptimization"),
     "double-loop": lambda **settings: vi.DoubleLoop(**settings),
     "coordinate-ascent": lambda **settings: vi.solvers.CoordinateAscent(**settings),
     "anderson": lambda **settings: vi.solvers.Anderson(**settings),
@@ -83,7 +98,7 @@ SOLVERS: dict[str, Callable[..., Solver | None]] = {
 }
 """The values of `--solver` and of a config's `use`. None stands for the default of `solve`."""
 
-COMPARED_SOLVERS = ("fixed-point", "adam")
+COMPARED_SOLVERS = ("fixed-point", "adam", "gradient")
 """Those that `varinf compare` runs unless it is told otherwise."""
 
 SOLVE_OPTIONS = ("tol", "max_steps", "max_work", "seconds", "check_every")

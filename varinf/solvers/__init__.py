@@ -6,6 +6,11 @@ from varinf.solvers.batch import solve_batch
 from varinf.solvers.continuation import anneal, optimize_weights, restarts
 from varinf.solvers.coordinate import CoordinateAscent
 from varinf.solvers.default import Default, Stage
+from varinf.solvers.direct.conditional import ConditionalAscent
+from varinf.solvers.direct.dual import Dual
+from varinf.solvers.direct.optimizers import NamedOptimizer
+from varinf.solvers.direct.pairwise import BeliefOptimization
+from varinf.solvers.direct.problem import flat_problem
 from varinf.solvers.double_loop import DoubleLoop
 from varinf.solvers.driver import solve
 from varinf.solvers.fixed_point import FixedPoint
@@ -17,11 +22,15 @@ from varinf.solvers.sparse_newton import SparseNewton
 
 __all__ = [
     "Anderson",
+    "BeliefOptimization",
+    "ConditionalAscent",
     "CoordinateAscent",
     "Default",
     "DoubleLoop",
+    "Dual",
     "FixedPoint",
     "Gradient",
+    "NamedOptimizer",
     "Newton",
     "RowSolutions",
     "Solution",
@@ -31,6 +40,7 @@ __all__ = [
     "Status",
     "Trace",
     "anneal",
+    "flat_problem",
     "optimize_weights",
     "restarts",
     "solve",

@@ -1,224 +1,201 @@
-"""Gradient ascent on the augmented Lagrangian, with any optax optimiser. It passes no messages."""
+"""Direct optimisation: every direction comes from autodiff, and no message is passed."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, NamedTuple
-
-import jax
-import jax.numpy as jnp
-import optax
+from typing import Any, ClassVar
 
 from varinf._base.arrays import Array
 from varinf._base.errors import InputError
-from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional
-from varinf.functionals.point import Beliefs, Multipliers, Point
-from varinf.functionals.tangents import per_unit_mass
-from varinf.operator.domains import PLAIN, SUM, log_or_zero
-from varinf.solvers.base import Solver
+from varinf.functionals.point import Beliefs, Point
+from varinf.operator.padding import Padding
+from varinf.solvers.base import Solver, require_choice, require_count, require_number
+from varinf.solvers.direct.multipliers import MethodOfMultipliers
+from varinf.solvers.direct.natural import NaturalAscent
+from varinf.solvers.direct.optimizers import GivenOptimizer, NamedOptimizer, Optimizer, as_optimizer
 
 PARAMETERIZATIONS = ("squares", "softmax")
-PENALTIES = ("kl", "quadratic", "none")
+PENALTIES = ("hellinger", "kl", "quadratic", "none")
 
-_ADAM = optax.adam(1e-2)
-_MOMENTUM = optax.sgd(0.1, momentum=0.9)
-_SMOOTHING = 0.9
-_LARGEST_LOG_RATIO = 5.0
-
-
-class State(NamedTuple):
-    """The parameters of the beliefs, λ_as, and what the optimiser and its safeguard remember."""
-
-    parameters: Beliefs
-    multipliers: Array
-    optimizer: Any
-    mean_gradient: Beliefs
-    steps: Array
-    evaluations: Array
+_WEIGHT_WITH_OPTIMIZER = 10.0
+"""The inner problem must be concave, which takes about a sepset's degree."""
+_WEIGHT_IN_ONE_LOOP = 1.5
+"""There the penalty only damps the multipliers, and more of it shortens every step."""
+_MEMORY = 10
 
 
 @dataclass(frozen=True)
-class Gradient(Solver):
-    """The method of multipliers, with every direction taken from autodiff.
+class Gradient(Solver[Any]):
+    """Climb the augmented Lagrangian by its gradient, with your optax optimiser or without one.
 
-    The optimiser climbs
+        x ← x + scale × optimizer(∇ₓ [J(b(x), λ) − weight × penalty])
 
-        J(b, λ) − weight × ½ Σ (m − b_s)(ln m − ln b_s),    m = marg_s(b_a),
-
-    and the multipliers follow by λ ← λ + rate × weight × (ln m − ln b_s). The penalty is needed
-    because F is convex in b_s off the constraints: plain ascent-descent circles or runs away.
+    An optimiser's own step is applied times one scalar, which `trace.scale` records. The
+    multipliers move once the inner problem is solved well enough, so a better optimiser finishes
+    sooner. With no optimiser, natural-gradient steps and the multipliers share one loop, and are
+    extrapolated from the last few steps. That is the quickest direct method here.
 
     Args:
-        optimizer: any optax optimiser; by default Adam, or momentum with `natural`. One with a line
-            search, such as `optax.lbfgs()`, is restarted whenever the multipliers move.
+        optimizer: any optax optimiser, or a `solvers.NamedOptimizer`. One with a line search is
+            restarted whenever the multipliers move. If there is none, but a setting that only an
+            optimiser has is given, it is Adam at 0.01; or momentum, with `natural`.
+        adapt: cut the scalar after a step that made the objective worse, and let it regrow to 1.
+            Otherwise it is always 1, as it is with a line search or the safeguard.
+        dual: an optimiser for the multipliers, which is given the gaps as their gradient.
         parameterization: `"squares"`, b = t²/Σt², in which curvature is even up to the boundary; or
             `"softmax"`, whose gradients fade there. By default squares, or softmax with `natural`.
-        natural: precondition by the Fisher metric, so that logits move by ∂J/∂b.
-        penalty: `"kl"` as above, `"quadratic"` for ½ Σ (m − b_s)², or `"none"`. Without `"kl"` the
-            multipliers follow m − b_s. Only `"kl"` is known to arrive; the others are for study.
-        weight: the strength of the penalty.
-        rate: the multipliers' step; by default 0.01, or 0.5 with a line search.
-        period: the steps between moves of the multipliers; by default 1, or 20 with a line search.
-        safeguard: limit each parameter's step to its mean gradient over the penalty's curvature.
-            Adam's step does not shrink with the gradient, so without this it never settles.
+        natural: precondition by the Fisher metric, so that logits move by ∂J/∂b. With no optimiser,
+            take such steps alone, with no extrapolation.
+        penalty: with m = marg_s(b_a): `"hellinger"`, 2 Σ (√m − √b_s)²; `"kl"`,
+            ½ Σ (m − b_s)(ln m − ln b_s); `"quadratic"`, ½ Σ (m − b_s)²; or `"none"`. By default
+            Hellinger, or KL with the safeguard. The last two are for study, and seldom arrive.
+        weight: the first strength of the penalty; by default 10, or 1.5 with no optimiser.
+        rate: move the multipliers on a schedule, by rate × weight × the gaps. If only `period` is
+            given it is 0.01, or 0.5 with a line search.
+        period: the steps between those moves. If only `rate` or `dual` is given it is 1, or 20 with
+            a line search.
+        safeguard: limit each parameter's step to its mean gradient over the penalty's curvature,
+            and keep to the schedule. The limit then decides the steps, and the optimiser hardly.
+        memory: with no optimiser, the number of steps to extrapolate from; by default 10.
+
+    Returns:
+        A solver for any functional. Its work counts evaluations of the objective and its gradient.
+
+    Example:
+        >>> import optax, varinf as vi
+        >>> bethe = vi.Bethe(vi.examples.misconception())
+        >>> for solver in Gradient(), Gradient(optax.adam(1e-2)):
+        ...     run = vi.solve(bethe, solver)
+        ...     print(run.status, round(run.log_z, 6))
+        converged 16.867026
+        converged 16.867026
+
+    Source:
+        Hestenes (1969) and Powell (1969), on the Lagrangian of Koller and Friedman (2009), section
+        11.2.1; Amari (1998); Anderson (1965).
     """
 
-    optimizer: optax.GradientTransformation | None = None
+    optimizer: "GivenOptimizer | None" = None
     _: KW_ONLY
+    adapt: bool = True
+    dual: "GivenOptimizer | None" = None
     parameterization: str | None = None
     natural: bool = False
-    penalty: str = "kl"
-    weight: float = 10.0
-    rate: float | None = None
-    period: int | None = None
-    safeguard: bool = True
+    penalty: str | None = None
+    weight: Array | None = None
+    rate: Array | None = None
+    period: Array | None = None
+    safeguard: bool = False
+    memory: int | None = None
 
+    leaves: ClassVar = ("optimizer", "dual", "weight", "rate", "period")
     unit: ClassVar[str] = "gradients"
     default_steps: ClassVar[int] = 50_000
+    step_cost: ClassVar[float] = 5
+
+    def __post_init__(self) -> None:
+        for flag in ("adapt", "natural", "safeguard"):
+            require_choice(self, flag, (False, True))
+        require_choice(self, "parameterization", (None, *PARAMETERIZATIONS))
+        require_choice(self, "penalty", (None, *PENALTIES))
+        if self.weight is not None:
+            require_number(self, "weight", lambda x: 0 < x < float("inf"), "positive")
+        if self.rate is not None:
+            require_number(self, "rate", lambda x: 0 <= x < float("inf"), "at least 0")
+        if self.period is not None:
+            require_count(self, "period", 1)
+        if self.dual is not None:
+            object.__setattr__(self, "dual", as_optimizer(self.dual, "dual"))
+            if self.rate is not None:
+                raise InputError("give rate or dual, not both: each sets the multipliers' step")
+        object.__setattr__(self, "optimizer", self._chosen_optimizer())
+        if self.memory is not None:
+            require_count(self, "memory", 0)
+            if self.optimizer is not None or self.natural:
+                raise InputError("memory belongs to Gradient() with no optimiser and no `natural`")
+
+    def _chosen_optimizer(self) -> Optimizer | None:
+        if self.optimizer is not None:
+            return as_optimizer(self.optimizer)
+        settings = (self.dual, self.parameterization, self.penalty, self.rate, self.period)
+        if self.adapt and not self.safeguard and all(given is None for given in settings):
+            return None
+        if self.natural:
+            return NamedOptimizer("sgd", 0.1, momentum=0.9)
+        return NamedOptimizer("adam", 1e-2)
 
     @property
     def name(self) -> str:
-        if self.optimizer is None:
-            return "natural" if self.natural else "adam"
-        return "gradient"
+        words = [self.optimizer.name] if isinstance(self.optimizer, NamedOptimizer) else []
+        if self.natural:
+            words.insert(0, "natural")
+        if not words:
+            words.append("gradient" if self.optimizer is None else "optax")
+        if self.safeguard:
+            words.insert(0, "safeguarded")
+        return "-".join(words)
 
-    def __post_init__(self) -> None:
-        if self.parameterization not in (None, *PARAMETERIZATIONS):
-            raise InputError(f"parameterization must be one of {PARAMETERIZATIONS}")
-        if self.penalty not in PENALTIES:
-            raise InputError(f"penalty must be one of {PENALTIES}")
-        if not self.weight > 0 or (self.period is not None and self.period < 1):
-            raise InputError("weight must be positive, and period at least 1")
+    @property
+    def method(self) -> MethodOfMultipliers | NaturalAscent:
+        """The method that these settings choose, with every default filled in."""
+        if self.optimizer is None:
+            memory = _MEMORY if self.memory is None else self.memory
+            weight = _WEIGHT_IN_ONE_LOOP if self.weight is None else self.weight
+            return NaturalAscent(weight, memory=0 if self.natural else memory)
+        return self._with(self.optimizer)
+
+    def _with(self, optimizer: Optimizer) -> MethodOfMultipliers:
+        usual_parameterization = "softmax" if self.natural else "squares"
+        return MethodOfMultipliers(
+            optimizer=optimizer,
+            dual=self.dual,
+            adapt=self.adapt,
+            squares=(self.parameterization or usual_parameterization) == "squares",
+            natural=self.natural,
+            penalty=self.penalty or ("kl" if self.safeguard else "hellinger"),
+            weight=_WEIGHT_WITH_OPTIMIZER if self.weight is None else self.weight,
+            rate=self.rate,
+            period=self.period,
+            safeguard=self.safeguard,
+        )
 
     def objective(self, functional: Functional, beliefs: Beliefs, multipliers: Array) -> Array:
-        """The augmented Lagrangian."""
-        gap, pull = self._gaps(functional, beliefs)
-        penalty = 0 if self.penalty == "none" else self.weight / 2 * jnp.sum(gap * pull)
-        return lagrangian(functional, beliefs, Multipliers(multipliers)) - penalty
+        """The augmented Lagrangian that an optimiser climbs, at the first weight."""
+        method = self._with(self.optimizer or NamedOptimizer("adam", 1e-2))
+        return method.objective(functional, beliefs, multipliers, method.weight)
 
-    def init(self, functional: Functional, start: Point) -> State:
-        parameters = jax.tree.map(jnp.sqrt if self._squares else log_or_zero, start.beliefs)
-        zeros, zero = jax.tree.map(jnp.zeros_like, parameters), jnp.zeros((), jnp.int32)
-        return State(
-            parameters,
-            start.multipliers.links,
-            self.transformation.init(parameters),
-            zeros,
-            zero,
-            zero,
-        )
+    def prepare(self, functional: Functional) -> Solver:
+        if not functional.has_dense:
+            raise InputError("Gradient moves the cluster beliefs, which cannot be formed here")
+        return self
 
-    def point(self, functional: Functional, state: State) -> Point:
-        return Point(self._beliefs(functional, state.parameters), Multipliers(state.multipliers))
+    def init(self, functional: Functional, start: Point) -> Any:
+        return self.method.init(functional, start)
 
-    def work(self, state: State, steps: Array) -> Array:
-        return state.evaluations
+    def step(self, functional: Functional, state: Any) -> Any:
+        return self.method.step(functional, state)
 
-    def step(self, functional: Functional, state: State) -> State:
-        def loss(parameters: Beliefs) -> Array:
-            return -self.objective(
-                functional, self._beliefs(functional, parameters), state.multipliers
-            )
+    def point(self, functional: Functional, state: Any) -> Point:
+        return self.method.point(functional, state)
 
-        parameters, searching = state.parameters, _searches(state.optimizer)
-        if searching:
-            value, gradient = optax.value_and_grad_from_state(loss)(
-                parameters, state=state.optimizer
-            )
-        else:
-            value, gradient = jax.value_and_grad(loss)(parameters)
-        direction = self._natural(functional, state) if self.natural else gradient
-        guarded = self.safeguard and not searching
-        if guarded:  # The penalty is a barrier, and one spike would freeze an adaptive optimiser.
-            direction = jax.tree.map(lambda g: jnp.clip(g, -self.weight, self.weight), direction)
-        change, optimizer = optax.with_extra_args_support(self.transformation).update(
-            direction, state.optimizer, parameters, value=value, grad=gradient, value_fn=loss
-        )
-        mean = optax.tree.update_moment(direction, state.mean_gradient, _SMOOTHING, 1)
-        if guarded:
-            limits = jax.tree.map(lambda g, c: jnp.abs(g) / c, mean, self._curvature(functional))
-            change = jax.tree.map(lambda u, limit: jnp.clip(u, -limit, limit), change, limits)
-        moved, evaluations = optax.apply_updates(parameters, change), 1
+    def work(self, state: Any, steps: Array) -> Array:
+        return self.method.work(state, steps)
 
-        period = self.period or (20 if searching else 1)
-        due = (state.steps + 1) % period == 0
-        rate = (0.5 if searching else 0.01) if self.rate is None else self.rate
-        _, pull = self._gaps(
-            functional, self._beliefs(functional, moved if searching else parameters)
-        )
-        pull = jnp.clip(pull, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)
-        multipliers = state.multipliers + jnp.where(due, rate * self.weight * pull, 0)
-        if searching:
-            evaluations = optax.tree.get(optimizer, "num_linesearch_steps") + (
-                state.steps % period == 0
-            )
-            optimizer = optax.tree.where(due, self.transformation.init(moved), optimizer)
-        evaluations = (state.evaluations + evaluations).astype(jnp.int32)
-        return State(moved, multipliers, optimizer, mean, state.steps + 1, evaluations)
+    def scale(self, state: Any) -> Array:
+        return self.method.scale(state)
 
     @property
-    def transformation(self) -> optax.GradientTransformation:
-        """The optimiser, with the default filled in."""
-        return self.optimizer or (_MOMENTUM if self.natural else _ADAM)
+    def work_cost(self) -> float:
+        return self.step_cost
 
-    @property
-    def _squares(self) -> bool:
-        return self.parameterization == "squares" or not (self.parameterization or self.natural)
+    def padded(self, padding: Padding) -> Solver | None:
+        optimizers = [given for given in (self.optimizer, self.dual) if given is not None]
+        return self if all(given.ignores_idle_entries for given in optimizers) else None
 
-    def _beliefs(self, functional: Functional, parameters: Beliefs) -> Beliefs:
-        return Beliefs(
-            *(
-                regions.normalize(PLAIN, jnp.where(live, t * t, 0))
-                if self._squares
-                else regions.softmax(jnp.where(live, t, -jnp.inf))
-                for regions, t, live in zip(
-                    functional.operator.regions, parameters, functional.live, strict=True
-                )
-            )
+    def differentiable(self) -> Solver:
+        method = self.method
+        if isinstance(method, NaturalAscent) and not method.memory:
+            return self
+        raise InputError(
+            "the steps of an optimiser or an extrapolation cannot be differentiated: give a "
+            "tolerance or implicit=True, or use Gradient(natural=True)"
         )
-
-    def _gaps(self, functional: Functional, beliefs: Beliefs) -> tuple[Array, Array]:
-        """m − b_s on each link, and the same gap as the penalty measures it."""
-        ours = functional.operator.marginalize(beliefs.clusters)
-        theirs = functional.operator.select(beliefs.sepsets)
-        gap = ours - theirs
-        return gap, log_or_zero(ours) - log_or_zero(theirs) if self.penalty == "kl" else gap
-
-    def _natural(self, functional: Functional, state: State) -> Beliefs:
-        """The loss's gradient in the Fisher metric, which needs no division by a belief."""
-        beliefs = self._beliefs(functional, state.parameters)
-        slopes = jax.grad(self.objective, 1)(functional, beliefs, state.multipliers)
-        slopes = per_unit_mass(functional, beliefs, slopes)
-        parts = zip(
-            functional.operator.regions,
-            beliefs,
-            slopes,
-            state.parameters,
-            functional.live,
-            strict=True,
-        )
-        return Beliefs(
-            *(
-                (regions.expand(regions.sum(b * slope)) - slope)
-                * live
-                * (t / 2 if self._squares else 1)
-                for regions, b, slope, t, live in parts
-            )
-        )
-
-    def _curvature(self, functional: Functional) -> Beliefs:
-        """About how sharply the objective bends along each parameter: more with each link."""
-        operator = functional.operator
-        ones = jnp.ones(operator.links.count, functional.constant.dtype)
-        weight = self.weight if self._squares and not self.natural else self.weight / 4
-        ends = (operator.link_clusters, operator.link_sepsets)
-        return Beliefs(
-            *(
-                weight * (1 + regions.expand(SUM.segments(ones, end, regions.count)))
-                for regions, end in zip(operator.regions, ends, strict=True)
-            )
-        )
-
-
-def _searches(optimizer_state: Any) -> bool:
-    """Whether an optimiser has a line search."""
-    return optax.tree.get(optimizer_state, "num_linesearch_steps") is not None

@@ -1,0 +1,1 @@
+"""The parts of the solvers that take every direction from autodiff."""
