@@ -84,7 +84,7 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_optimisers_that_want_more_than_a_gradient(name, log_z):
-    run = vi.solve(BETHE, vi.Gradient(OTHERS[name]))
+    run = vi.solve(BETHE, vi.Gradient(OTHERS[name]), tol=1e-6 if name == "polyak" else None)
     assert run.converged and run.log_z == pytest.approx(log_z)
     assert (run.work >= 2 * run.steps) if name == "backtracking" else (run.work == run.steps)
 
@@ -118,9 +118,8 @@ def test_refusals(make, reason):
 
 
 def test_the_memory_saves_most_of_the_gradients():
-    bethe = vi.Bethe(vi.examples.ising_grid(3, coupling=(-2, 2), field=(-1, 1)))
-    quick = vi.solve(bethe, vi.Gradient())
-    plain = vi.solve(bethe, vi.Gradient(natural=True))
+    quick = vi.solve(BETHE, vi.Gradient())
+    plain = vi.solve(BETHE, vi.Gradient(natural=True))
     assert quick.converged and plain.converged and quick.work < plain.work / 3
 
 

@@ -168,6 +168,8 @@ class NaturalAscent(Solver[State]):
 
 def _overshot(last_move: Array, full_move: Array, importance: Array, scale: Array) -> Array:
     """Whether the next step would take back more than half of the last."""
+    # An entry counts by the larger of its probabilities, before the last step and after it.
+    importance = importance * jnp.exp(jnp.maximum(-last_move, 0))
     undone = -jnp.sum(importance * last_move * scale * full_move)
     return undone > jnp.sum(importance * last_move**2) / 2
 

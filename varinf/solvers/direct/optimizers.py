@@ -79,7 +79,9 @@ class NamedOptimizer(Optimizer):
         self.fixed = tuple(sorted(item for item in arguments.items() if not _is_real(item[1])))
         is_complete = learning_rate is not None or name == "lbfgs"
         is_familiar = name in _SURE_TO_RUN and set(arguments) <= _SURE_TO_RUN[name]
-        are_numbers = all(isinstance(value, Real) and value > 0 for value in arguments.values())
+        are_numbers = all(
+            isinstance(value, int | float) and value > 0 for value in arguments.values()
+        )
         if not (is_complete and is_familiar and are_numbers):
             _try_out(NamedOptimizer.build, self)
 

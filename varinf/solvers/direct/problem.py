@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -114,13 +114,13 @@ def flat_problem(
     origin = starting_point(functional, start)
     if form is None:
         return _Constrained(functional, origin)
-    return _Free(functional, form.prepare(functional), origin)
+    return _Free(functional, cast(Unconstrained, form.prepare(functional)), origin)
 
 
 class _Free(Problem):
     """The vector of a solver that has no constraints."""
 
-    def __init__(self, functional: Functional, form: Solver, origin: Point) -> None:
+    def __init__(self, functional: Functional, form: Unconstrained, origin: Point) -> None:
         from scipy.sparse import csr_array
 
         self.functional = functional
