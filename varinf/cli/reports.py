@@ -51,6 +51,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, np.ndarray | np.generic | float):
+        if value.dtype == object:
+            return value.tolist()
         finite = np.isfinite(value)
         return np.asarray(
             value if finite.all() else np.where(finite, value, np.array(None))

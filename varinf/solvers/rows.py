@@ -16,6 +16,7 @@ from varinf._base.pytree import STATIC, Static
 from varinf.elimination.batch import Rows, allowed_states, observed_states
 from varinf.functionals.functional import Functional
 from varinf.models.results import Kind, Marginals
+from varinf.operator.padding import LARGEST_PADDED
 from varinf.solvers.base import Solver
 from varinf.solvers.default import Default, stages_for
 from varinf.solvers.driver import solve
@@ -23,7 +24,7 @@ from varinf.solvers.solution import Status, kinds_of, statuses_of
 
 _LEAST_VECTORISED = 200
 """Fewer rows are solved one by one, in less time than a program for them takes to compile."""
-_CHUNK_ENTRIES = 2**16
+_CHUNK_ENTRIES = 2**14
 """Rows are solved together while their messages and tables stay in the processor's cache."""
 
 
@@ -171,10 +172,9 @@ def _on_host(
     count = len(allowed)
     found = None
     left = np.arange(count)
-    size = _CHUNK_ENTRIES // (
-        functional.operator.clusters.size + functional.operator.links.size + 1
-    )
-    if count >= _LEAST_VECTORISED and size and functional.has_messages:
+    entries = functional.operator.clusters.size + functional.operator.links.size + 1
+    size = max(_CHUNK_ENTRIES // entries, 1)
+    if count >= _LEAST_VECTORISED and entries < LARGEST_PADDED and functional.has_messages:
         first = (
             (solver.stages or stages_for(functional))[0].solver
             if isinstance(solver, Default)
