@@ -51,7 +51,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, np.ndarray | np.generic | float):
-        if value.dtype == object:
+        if isinstance(value, np.ndarray) and value.dtype == object:
             return value.tolist()
         finite = np.isfinite(value)
         return np.asarray(

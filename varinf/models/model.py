@@ -556,14 +556,17 @@ def _from_factors(variables: Variables, factors: Iterable[tuple[Sequence[Name], 
         shape = tuple(variables.cardinalities[list(scopes[-1])].tolist())
         if tables[-1].shape != shape:
             raise InputError(f"the table over {names} has shape {tables[-1].shape}, not {shape}")
-    if any(map(is_jax, tables)):
-        return Model.from_flat(variables, Scopes.of(scopes), _end_to_end(tables))
-    # Stacking makes the model's own copy, and is the only copy that is made.
+    xp = namespace(*tables)
+    dtype = xp.result_type(*filter(is_jax, tables), float)
+
+    def stack(factors: Ints, shape: Ints) -> Array:
+        """The model's own copy, and the only one made. XLA compiles it far faster than a gather."""
+        like = [tables[factor] for factor in factors.tolist()]
+        joined = np.array(like) if xp is np else xp.stack(like, dtype=dtype)
+        return joined.reshape(len(factors), *shape)
+
     structure, stacks = _by_shape(variables, Scopes.of(scopes))
-    stacked = (
-        np.array([tables[factor] for factor in factors.tolist()]).reshape(len(factors), *shape)
-        for factors, shape in stacks
-    )
+    stacked = (stack(factors, shape) for factors, shape in stacks)
     return _assemble(structure, stacked)
 
 
