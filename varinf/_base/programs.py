@@ -20,6 +20,7 @@ from jax.tree_util import PyTreeDef
 
 from varinf._base import cache
 from varinf._base.arrays import Array, is_traced
+from varinf._base.interrupts import stoppably
 from varinf._base.packing import Packing
 
 P = ParamSpec("P")
@@ -78,6 +79,7 @@ class _Variant:
     """A program for arguments of one structure and shape. JAX forgets it when it is dropped."""
 
     results: _Results
+    calls_python = False
 
     def __init__(self, program: Program[..., Any], tree: PyTreeDef, signature: Hashable) -> None:
         self.program = program
@@ -115,7 +117,7 @@ class _Variant:
         return partial(self._call, self.executable.result(), leaves)
 
     def _call(self, executable: jax.stages.Compiled, inputs: list[Array]) -> Any:
-        outputs = executable(*inputs)
+        outputs = _off_thread(executable, inputs) if self.calls_python else executable(*inputs)
         tree, _, packing = self.results
         if packing is not None:
             outputs[0].block_until_ready()  # Unlike a copy to the host, this heeds Ctrl-C.
@@ -134,10 +136,12 @@ class _Variant:
 
     def _compile(self, lowered: jax.stages.Lowered, key: str | None) -> jax.stages.Compiled:
         executable = lowered.compile()
+        text = lowered.as_text()
+        self.calls_python = "custom_call @xla_ffi_python" in text
         # A custom call, as to LAPACK or to Python, needs set-up that only tracing does.
         # And what JAX has loaded from a cache of its own cannot be stored again.
         storable = not jax.config.values["jax_compilation_cache_dir"]
-        if key is not None and storable and "custom_call" not in lowered.as_text():
+        if key is not None and storable and "custom_call" not in text:
             from jax.experimental.serialize_executable import serialize
 
             cache.store(key, pickle.dumps((serialize(executable), self.results)))
@@ -168,6 +172,17 @@ class _Variant:
             return f"{function.__module__}.{function.__qualname__}{_spelled(parts)}"
         except _UnknownContent:
             return None
+
+
+def _off_thread(executable: jax.stages.Compiled, inputs: list[Array]) -> list[Array]:
+    """Ctrl-C within a call back into Python on this thread would surface as an error of XLA's."""
+    x64 = jax.enable_x64.value
+
+    def call() -> list[Array]:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(executable(*inputs))  # type: ignore[no-any-return]
+
+    return stoppably(call)
 
 
 class _UnknownContent(Exception):

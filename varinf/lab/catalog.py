@@ -94,6 +94,7 @@ SOLVERS: dict[str, Callable[..., Solver | None]] = {
     "coordinate-ascent": lambda **settings: vi.solvers.CoordinateAscent(**settings),
     "anderson": lambda **settings: vi.solvers.Anderson(**settings),
     "sparse-newton": lambda: vi.solvers.SparseNewton(),
+    "interior-point": lambda **settings: vi.solvers.InteriorPoint(**settings),
     "newton": lambda **settings: vi.Newton(**settings),
 }
 """The values of `--solver` and of a config's `use`. None stands for the default of `solve`."""

@@ -5,7 +5,7 @@ from varinf.solvers.base import Solver
 from varinf.solvers.batch import solve_batch
 from varinf.solvers.continuation import anneal, optimize_weights, restarts
 from varinf.solvers.coordinate import CoordinateAscent
-from varinf.solvers.default import Default, Stage
+from varinf.solvers.default import Default
 from varinf.solvers.direct.conditional import ConditionalAscent
 from varinf.solvers.direct.dual import Dual
 from varinf.solvers.direct.optimizers import NamedOptimizer
@@ -18,7 +18,8 @@ from varinf.solvers.gradient import Gradient
 from varinf.solvers.newton import Newton
 from varinf.solvers.rows import RowSolutions, solve_rows
 from varinf.solvers.solution import Solution, Status, Trace
-from varinf.solvers.sparse_newton import SparseNewton
+from varinf.solvers.sparse_newton import InteriorPoint, SparseNewton
+from varinf.solvers.stages import Stage
 
 __all__ = [
     "Anderson",
@@ -30,6 +31,7 @@ __all__ = [
     "Dual",
     "FixedPoint",
     "Gradient",
+    "InteriorPoint",
     "NamedOptimizer",
     "Newton",
     "RowSolutions",

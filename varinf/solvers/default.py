@@ -1,66 +1,31 @@
 """What `solve` does when it is given no solver: a list of stages, each a solver of its own."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from varinf._base.arrays import Array, is_traced
+from varinf._base.arrays import Array, is_traced, namespace
 from varinf._base.errors import InputError
-from varinf._base.precision import any_traced
-from varinf._base.pytree import Pytree
 from varinf.functionals.functional import Functional
-from varinf.functionals.mean_field import MeanField
+from varinf.functionals.judge import default_tolerance
 from varinf.functionals.point import Point
 from varinf.functionals.stationarity import with_clusters
-from varinf.solvers.base import Solver
-from varinf.solvers.coordinate import CoordinateAscent
-from varinf.solvers.double_loop import DoubleLoop
-from varinf.solvers.gradient import Gradient
-from varinf.solvers.loop import NEVER
-from varinf.solvers.opening import opening_solver
-from varinf.solvers.session import Outcome, Session
-from varinf.solvers.sparse_newton import SparseNewton, can_factorize
+from varinf.solvers.base import Solver, require_choice
+from varinf.solvers.faces import Face, smallest_face
+from varinf.solvers.session import Outcome, Session, frozen
+from varinf.solvers.stages import Stage, Standing, stages_for
 from varinf.solvers.starts import starting_point
 
-_PATIENCE = 200
-_NEAR = 1e-3
-
-
-def unconverged(first: Outcome, best: Outcome) -> Array:
-    """No stage has converged so far."""
-    return ~best.settled
-
-
-def doubtful(first: Outcome, best: Outcome) -> Array:
-    """The first stage did not converge, or it collapsed and no certificate vouches for it."""
-    return ~first.settled | (first.verdict.collapsed & ~first.verdict.certified)
-
-
-@dataclass(frozen=True)
-class Stage(Pytree):
-    """One run of a `Default`.
-
-    Attributes:
-        solver: what runs.
-        needed: whether to run it, given the first stage's outcome and the best so far.
-        start: `"given"` for `solve`'s start, `"previous"` for the last stage's end, or a seed.
-        tol: stop at this tolerance, if it is looser than `solve`'s.
-        max_steps: stop after this many steps.
-        patience: stop after this many steps without improvement.
-    """
-
-    solver: Solver
-    needed: Callable[[Outcome, Outcome], Array] = unconverged
-    start: str | int = "given"
-    tol: float = 0.0
-    max_steps: int = NEVER
-    patience: int = NEVER
-
-    static: ClassVar = ("needed", "start", "tol", "max_steps", "patience")
+_SAME_VALUE = 10
+"""Two values of ln Z within this many tolerances, relative to their size, are one maximum."""
+_FACE_SHARE = 0.25
+"""Of the seconds left, the most that the search for dead entries may take."""
 
 
 @dataclass(frozen=True)
@@ -71,15 +36,28 @@ class Default(Solver[Any]):
     is its first stage too.
 
     Args:
-        stages: by default, those that `stages_for` chooses for the functional.
+        stages: by default, those that `stages.stages_for` chooses for the functional.
+        reduce: before the second stage, remove the entries that all consistent beliefs leave at 0.
+
+    Returns:
+        A solver. A result names the stages' solvers that ran.
+
+    Example:
+        >>> import varinf as vi
+        >>> stages = [Stage(vi.FixedPoint(), max_steps=3), Stage(vi.Newton(), start="previous")]
+        >>> run = vi.solve(vi.Bethe(vi.examples.misconception()), Default(stages))
+        >>> print(run.solver, run.status)
+        fixed-point + sparse-newton converged
     """
 
     stages: Sequence[Stage] | None = None
+    reduce: bool = True
 
     leaves: ClassVar = ("stages",)
     name: ClassVar[str] = "default"
 
     def __post_init__(self) -> None:
+        require_choice(self, "reduce", (False, True))
         if self.stages is None:
             return
         if not self.stages or not all(isinstance(stage, Stage) for stage in self.stages):
@@ -101,37 +79,42 @@ class Default(Solver[Any]):
 
     def run_stages(self, session: Session, given: Point) -> Outcome:
         """Under a transformation, every stage is compiled, and those not needed take no step."""
-        functional = session.functional
-        opening, *later = self.stages or stages_for(functional)
-        first = previous = best = _run(session, opening, given, given, True)
+        whole = session.functional
+        opening, *later = self.stages or stages_for(whole)
+        first = _run(session, opening, given, given, True)
+        standing = Standing(first=first, best=first, confirmed=np.False_)
+        previous = first.verdict.point
+
+        any_needed = np.False_
         for stage in later:
-            needed = stage.needed(first, best)
-            if session.is_spent or not (is_traced(needed) or needed):
+            any_needed = any_needed | stage.needed(standing)
+        if not _may_run(session, any_needed):
+            return first
+        face = _face(session, any_needed & self.reduce)
+
+        session.functional = face.functional
+        for stage in later:
+            needed = stage.needed(standing)
+            if not _may_run(session, needed):
                 continue
-            previous = _run(session, stage, given, previous.verdict.point, needed)
-            best = _better(functional, best, previous, needed)
-        return best
+            outcome = _run(session, stage, given, previous, needed)
+            standing = _after(face, standing, outcome, needed)
+            previous = _either(face.functional, needed, outcome.verdict.point, previous)
+        session.functional = whole
+        return standing.best
 
 
-def stages_for(functional: Functional) -> list[Stage]:
-    """Fast messages first. If they stall, climb by the double loop and finish by Newton's method.
+def _may_run(session: Session, needed: Array) -> bool:
+    return not session.is_spent and (is_traced(needed) or bool(needed))
 
-    Messages and the double loop are both repelled by a saddle, once the start is tilted. Newton is
-    not, so it only finishes a climb. There are two climbs, one from a random start.
-    """
-    if isinstance(functional, MeanField) and not functional.redefines(MeanField):
-        return [Stage(CoordinateAscent())]
-    if not functional.has_messages:
-        return [Stage(Gradient(natural=True))]
-    stages = [Stage(opening_solver(functional), patience=_PATIENCE)]
-    if can_factorize(functional):
-        for start in ("given", 0):
-            stages.append(Stage(DoubleLoop(), doubtful, start, tol=_NEAR, max_steps=2000))
-            stages.append(Stage(SparseNewton(), doubtful, "previous", max_steps=150))
-        stages.append(Stage(DoubleLoop(), start="previous", patience=10 * _PATIENCE))
-    else:
-        stages.append(Stage(DoubleLoop(), doubtful, patience=10 * _PATIENCE))
-    return stages
+
+def _face(session: Session, wanted: Array) -> Face:
+    """The session's functional without its dead entries, found within the session's time."""
+    seconds = session.budget.seconds
+    left = math.inf if seconds is None else seconds - session.seconds
+    face = smallest_face(frozen(session.functional), wanted, _FACE_SHARE * left)
+    session.spend(face.seconds)
+    return face
 
 
 def _run(session: Session, stage: Stage, given: Point, previous: Point, wanted: Array) -> Outcome:
@@ -145,21 +128,41 @@ def _run(session: Session, stage: Stage, given: Point, previous: Point, wanted: 
         tol=stage.tol,
         max_steps=stage.max_steps,
         patience=stage.patience,
+        default_work=stage.default_work,
     )
 
 
-def _better(functional: Functional, old: Outcome, new: Outcome, ran: Array) -> Outcome:
-    """The higher of two that converged, or else the one nearer to converging."""
+def _after(face: Face, standing: Standing, new: Outcome, ran: Array) -> Standing:
+    """The best is the higher of two that converged, or else the one nearer to converging."""
+    old = standing.best
     both = old.settled & new.settled
-    higher = new.verdict.log_z > old.verdict.log_z
-    wins = ran & ((both & higher) | (~both & (new.distance < old.distance)))
-    if not any_traced(wins):
-        return new if wins else old
-    if (old.verdict.point.beliefs.clusters is None) != (new.verdict.point.beliefs.clusters is None):
-        old, new = (_with_clusters(functional, outcome) for outcome in (old, new))
-    return jax.tree.map(partial(jnp.where, wins), new, old)
+    log_z = old.verdict.log_z
+    margin = _SAME_VALUE * default_tolerance(log_z.dtype) * namespace(log_z).maximum(abs(log_z), 1)
+    higher = new.verdict.log_z > log_z + margin
+    lower = new.verdict.log_z < log_z - margin
+    wins = (both & higher) | (~both & (new.distance < old.distance))
+    wins = ran & (wins | new.impossible)
+    confirms = ran & both & ~higher & ~lower
+    confirmed = confirms | (standing.confirmed & ~wins)
+    if not is_traced(wins) and not wins:
+        return standing._replace(confirmed=confirmed)
+
+    point = _either(face.whole, wins, face.lifted(new.verdict.point), old.verdict.point)
+    best = _with_point(new, None)
+    if is_traced(wins):
+        best = jax.tree.map(partial(jnp.where, wins), best, _with_point(old, None))
+    return Standing(standing.first, _with_point(best, point), confirmed)
 
 
-def _with_clusters(functional: Functional, outcome: Outcome) -> Outcome:
-    point = with_clusters(functional, outcome.verdict.point)
-    return outcome._replace(verdict=outcome.verdict._replace(point=point))
+def _either(functional: Functional, choice: Array, chosen: Point, other: Point) -> Point:
+    """`chosen` if the choice holds, and otherwise `other`."""
+    if not is_traced(choice):
+        return chosen if choice else other
+    if (chosen.beliefs.clusters is None) != (other.beliefs.clusters is None):
+        chosen = with_clusters(functional, chosen)
+        other = with_clusters(functional, other)
+    return jax.tree.map(partial(jnp.where, choice), chosen, other)
+
+
+def _with_point(outcome: Outcome, point: Point | None) -> Outcome:
+    return outcome._replace(verdict=outcome.verdict._replace(point=point))  # type: ignore[arg-type]

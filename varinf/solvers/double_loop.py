@@ -12,12 +12,15 @@ from varinf.functionals.point import Point
 from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import Update, point_of, residual
 from varinf.functionals.tangents import with_tangents
-from varinf.operator.domains import LOG
+from varinf.operator.domains import LOG, finite_or_zero
 from varinf.operator.padding import Padding
 from varinf.solvers.base import Solver, require_count, require_number
 from varinf.solvers.messages import log_messages, log_sepsets, require_messages
 from varinf.solvers.schedules import at_least_one, make_schedule
 from varinf.solvers.sweeper import Sweeper, Sweeping
+
+_MOST_DIGITS_LOST = 0.75
+"""The share of the precision that a log may take up, however large the tables are."""
 
 
 class State(NamedTuple):
@@ -29,6 +32,7 @@ class State(NamedTuple):
         sepsets: those at its maximum, where the next will touch.
         moved: the largest difference between the two, as a probability.
         sweeps: all the inner sweeps so far.
+        floor: the least log in an anchor.
     """
 
     inner: Sweeping
@@ -36,6 +40,7 @@ class State(NamedTuple):
     sepsets: Array
     moved: Array
     sweeps: Array
+    floor: Array
 
 
 class _Inner(NamedTuple):
@@ -95,8 +100,17 @@ class DoubleLoop(Solver[State]):
     def init(self, functional: Functional, start: Point) -> State:
         functional = cast(RegionFunctional, functional)
         logs = log_sepsets(functional, start)
-        inner = self.sweeper.start(_bound(functional, logs), log_messages(functional, logs, start))
-        return State(inner, logs, logs, jnp.ones((), logs.dtype), jnp.zeros((), jnp.int32))
+        floor = _floor(functional)
+        anchor = jnp.maximum(logs, floor)
+        messages = log_messages(functional, logs, start)
+        return State(
+            inner=self.sweeper.start(_bound(functional, anchor), messages),
+            anchor=anchor,
+            sepsets=logs,
+            moved=jnp.ones((), logs.dtype),
+            sweeps=jnp.zeros((), jnp.int32),
+            floor=floor,
+        )
 
     def step(self, functional: Functional, state: State) -> State:
         return self._maximize_bound(functional, state, moving=True)
@@ -117,7 +131,7 @@ class DoubleLoop(Solver[State]):
 
     @property
     def work_cost(self) -> float:
-        return self.sweeper.schedule.parts + 2  # Each inner sweep is followed by its residual.
+        return self.sweeper.schedule.cost + 2  # Each inner sweep is followed by its residual.
 
     def padded(self, padding: Padding) -> Solver | None:
         sweeper = self.sweeper.padded(padding)
@@ -128,7 +142,7 @@ class DoubleLoop(Solver[State]):
 
     def _maximize_bound(self, functional: Functional, state: State, moving: Array) -> State:
         """One tangent. Unless `moving`, only fill in the messages that a residual needs."""
-        anchor = state.sepsets
+        anchor = jnp.maximum(state.sepsets, state.floor)
         bound = _bound(functional, anchor)
         count = moving * 1
 
@@ -151,12 +165,24 @@ class DoubleLoop(Solver[State]):
         logs = Update.of(bound).sepsets(inner.messages.logs().outgoing)
         sepsets = functional.operator.sepsets.normalize(LOG, logs)
         moved = jnp.abs(jnp.exp(sepsets) - jnp.exp(anchor)).max(initial=0)
-        return State(inner.messages, anchor, sepsets, moved, state.sweeps + count * inner.sweeps)
+        sweeps = state.sweeps + count * inner.sweeps
+        return State(inner.messages, anchor, sepsets, moved, sweeps, state.floor)
 
 
 def _bound(functional: Functional, anchor: Array) -> RegionFunctional:
     """The concave functional that touches F at these log sepset beliefs."""
-    # Logs may fall for ever. Below this one, sums with them would lose the digits of the others.
-    least = -(jnp.finfo(anchor.dtype).eps ** -0.75)
     counts = jnp.maximum(functional.counts.sepsets, 0)
-    return with_tangents(cast(RegionFunctional, functional), jnp.maximum(anchor, least), counts)
+    return with_tangents(cast(RegionFunctional, functional), anchor, counts)
+
+
+def _floor(functional: RegionFunctional) -> Array:
+    """A log below any that the tables account for.
+
+    On the boundary logs fall for ever, and sums with them would lose the digits of the others.
+    """
+    limits = jnp.finfo(functional.constant.dtype)
+    deepest = jnp.asarray(limits.eps**-_MOST_DIGITS_LOST, limits.dtype)
+    if not functional.has_dense:
+        return -deepest
+    total = sum(jnp.abs(finite_or_zero(table)).sum() for table in functional.tables)
+    return lax.stop_gradient(-jnp.minimum(total - jnp.log(limits.tiny), deepest))

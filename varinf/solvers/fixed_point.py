@@ -99,7 +99,7 @@ class FixedPoint(Solver[Sweeping]):
 
     @property
     def work_cost(self) -> float:
-        return self.sweeper.schedule.parts
+        return self.sweeper.schedule.cost
 
     def padded(self, padding: Padding) -> Solver | None:
         sweeper = self.sweeper.padded(padding)

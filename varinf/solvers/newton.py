@@ -9,24 +9,18 @@ import jax.numpy as jnp
 from varinf._base.arrays import Array
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Point
+from varinf.operator.domains import largest
 from varinf.solvers.base import Solver, require_choice, require_count
 from varinf.solvers.krylov import gmres
 from varinf.solvers.roots import decode, defect, encode
 from varinf.solvers.sparse_newton import SparseNewton, can_factorize, refuse_derivatives
+from varinf.solvers.step_length import allowed_error, longest_step, next_shift
 
-_LARGEST_MOVE = 2.0
-"""In nats. Further than this, the update is far from linear."""
 _LOOSEST_SOLVE = 1e-2
 _TIGHTEST_SOLVE = 1e-5
 """GMRES's relative error follows the shift between these two, since a rough step needs no more."""
-_GOOD_PREDICTION = 0.1
-_POOR_PREDICTION = 0.4
-"""The linear model's error, relative to the defect, at which the shift falls and rises."""
-_SHIFT_FACTOR = 3.0
-_SHIFTS = (1e-8, 1e4)
-"""From plain Newton to a sweep that hardly moves."""
-_SWEEPS_BESIDE_GMRES = 3
-"""The defect, its prediction, and its value after the move."""
+_SWEEPS_BESIDE_GMRES = 2
+"""The defect, and its prediction."""
 
 
 class State(NamedTuple):
@@ -44,8 +38,8 @@ class Newton(Solver[State]):
         (shift + I − g′) δ = g(z) − z,    z ← z + δ
 
     Here z holds the normalised log messages, g is their update, and GMRES solves for δ. With a
-    large shift that is a damped sweep. The shift falls while the linear model predicts well, which
-    leaves quadratic convergence.
+    large shift that is a damped sweep. The step is halved until the linear model holds along it.
+    The shift is never above the defect, which leaves quadratic convergence.
 
     Args:
         matrix_free: use GMRES whatever the size.
@@ -97,22 +91,21 @@ class Newton(Solver[State]):
     def step(self, functional: Functional, state: State) -> State:
         z, shift, _ = state
         gap, slope = jax.linearize(lambda z: defect(functional, z), z)
+        size = largest(gap)
+        shift = jnp.minimum(shift, size)
         tolerance = jnp.minimum(shift, _LOOSEST_SOLVE) + _TIGHTEST_SOLVE
         move, products, _ = gmres(lambda v: shift * v - slope(v), gap, tolerance, self.basis)
-        move *= _LARGEST_MOVE / jnp.abs(move).max(initial=_LARGEST_MOVE)
+        change = slope(move)
 
-        rounding = 10 * jnp.finfo(z.dtype).eps * jnp.linalg.norm(z + 1)
-        error = jnp.linalg.norm(defect(functional, z + move) - gap - slope(move))
-        error /= jnp.linalg.norm(gap) + rounding
-        factor = jnp.select(
-            [error < _GOOD_PREDICTION, error < _POOR_PREDICTION],
-            [1 / _SHIFT_FACTOR, 1.0],
-            _SHIFT_FACTOR,
-        )
+        def is_linear(length: Array) -> Array:
+            error = defect(functional, z + length * move) - gap - length * change
+            return largest(error) < allowed_error(size)
+
+        length, tries, found = longest_step(is_linear, move)
         return State(
-            z=jnp.where(error < 1, z + move, z),
-            shift=jnp.clip(factor * shift, *_SHIFTS).astype(z.dtype),
-            products=state.products + products + _SWEEPS_BESIDE_GMRES,
+            z=jnp.where(found, z + length * move, z),
+            shift=next_shift(shift, length),
+            products=state.products + products + tries + _SWEEPS_BESIDE_GMRES,
         )
 
     def differentiable(self) -> Solver:

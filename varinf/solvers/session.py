@@ -52,7 +52,12 @@ class Outcome(NamedTuple):
     @property
     def settled(self) -> Array:
         """Whether the run converged, or there is nothing to converge to."""
-        return (self.code == Status.CONVERGED.code) | (self.code == Status.IMPOSSIBLE.code)
+        return (self.code == Status.CONVERGED.code) | self.impossible
+
+    @property
+    def impossible(self) -> Array:
+        """Whether Z = 0 was proved."""
+        return self.code == Status.IMPOSSIBLE.code
 
 
 @dataclass
@@ -79,12 +84,15 @@ class Session:
         tol: float = 0,
         max_steps: int = NEVER,
         patience: int = NEVER,
+        default_work: int = NEVER,
     ) -> Outcome:
         """Run a prepared solver, within the budget and these limits of its own.
 
         A run that is not `wanted` takes no step. That serves where the wish is traced.
         """
         limits = self._limits(solver, wanted, tol, max_steps, patience)
+        if not self.budget.is_given:
+            limits = limits._replace(max_work=default_work)
         run, trace = self._iterate(solver, self.start_for(solver, start), limits)
         self._extend_trace(trace, wanted)
         self.steps = self.steps + run.steps
@@ -113,6 +121,12 @@ class Session:
             return 0.0
         return None if self.trace.seconds is None else self.trace.seconds[-1]
 
+    def spend(self, seconds: float) -> None:
+        """Count time that passed between two runs, unless there is no clock."""
+        if self.trace is not None and self.trace.seconds is not None:
+            clock = np.append(self.trace.seconds[:-1], self.seconds + seconds)
+            self.trace = self.trace._replace(seconds=clock)
+
     @property
     def is_spent(self) -> bool:
         """Whether it is known, without tracing, that the budget has run out."""
@@ -131,7 +145,8 @@ class Session:
         self, solver: Solver, wanted: Array, tol: Array, max_steps: int, patience: int
     ) -> Limits:
         budget = self.budget
-        steps_left: Array = NEVER if budget.is_given else solver.default_steps
+        is_limited = budget.is_given or max_steps < NEVER
+        steps_left: Array = NEVER if is_limited else solver.default_steps
         if budget.max_steps is not None:
             steps_left = budget.max_steps - self.steps
         work_left = NEVER if budget.max_work is None else budget.max_work - self.work

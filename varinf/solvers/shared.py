@@ -62,7 +62,7 @@ def run_shared(
     padded_solver = None if padding is None else solver.padded(padding)
     if padding is None or padded_solver is None:
         return None
-    cost = padding.cost * solver.work_cost
+    cost = padding.cost * padded_solver.work_cost
     if limits.tol == 0 and cost * min(limits.max_steps, limits.max_work) > _LONGEST_KNOWN_RUN:
         return None
 

@@ -32,7 +32,7 @@ class Status(StrEnum):
     DIVERGED = "diverged"
     """The state stopped being finite."""
     IMPOSSIBLE = "impossible"
-    """Arc consistency proved that Z = 0."""
+    """Z = 0 was proved: no consistent beliefs avoid the zeros."""
     MAX_WORK = "max-work"
     """As max-steps, for the work."""
     MAX_SECONDS = "max-seconds"

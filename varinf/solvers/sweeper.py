@@ -17,7 +17,7 @@ from varinf.operator.padding import Padding
 from varinf.operator.ragged import Ragged
 from varinf.solvers.base import when
 from varinf.solvers.messages import Messages, least_belief
-from varinf.solvers.schedules import Parallel, Schedule, Sequential
+from varinf.solvers.schedules import IndexedSequential, Parallel, Schedule, Sequential
 
 
 class Sweeping(NamedTuple):
@@ -70,6 +70,8 @@ class Sweeper(Pytree):
     def padded(self, padding: Padding) -> "Sweeper | None":
         """For the padded functional, if the schedule allows."""
         schedule = self.schedule
+        if isinstance(schedule, IndexedSequential):  # Its indices have no standard size.
+            schedule = schedule.masked
         if type(schedule) is Sequential:
             added = padding.operator.sepsets.count - len(schedule.colours)
             colours = np.concatenate([schedule.colours, np.zeros(added, np.int32)])

@@ -1,0 +1,152 @@
+"""The stages of the default solver, and when each is needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from varinf._base.arrays import Array
+from varinf._base.errors import InputError
+from varinf._base.pytree import Pytree
+from varinf.functionals.functional import Functional
+from varinf.functionals.mean_field import MeanField
+from varinf.graphs.regions import RegionGraph
+from varinf.solvers.base import Solver
+from varinf.solvers.coordinate import CoordinateAscent
+from varinf.solvers.double_loop import DoubleLoop
+from varinf.solvers.gradient import Gradient
+from varinf.solvers.loop import NEVER
+from varinf.solvers.opening import opening_solver
+from varinf.solvers.session import Outcome
+from varinf.solvers.sparse_newton import InteriorPoint, can_factorize
+
+_PATIENCE = 200
+"""Messages that have not improved for this many sweeps have stalled."""
+_OPENING_SWEEPS = 10_000
+"""Messages slower than this are better left to Newton's method."""
+_CLIMB_STEPS = 300
+"""An interior-point climb takes 10 to 100 steps, and up to 200 with couplings in the hundreds."""
+_CLIMB_SWEEPS = 2000
+"""More than this means that its steps have become too short to arrive."""
+_NEAR = 1e-3
+_APPROACH_SWEEPS = 500
+"""The double loop only chooses a maximum, by coming that near to it, or by so many sweeps."""
+_FINISHING_BARRIER = 1e-6
+"""Too weak to move a point that is `_NEAR` one maximum towards another."""
+_LAST_PATIENCE = 2000
+_LAST_SWEEPS = 20_000
+"""The double loop is slow but sure, so it is the last resort, and is given the longest."""
+
+
+class Standing(NamedTuple):
+    """What the stages have found so far.
+
+    Attributes:
+        first: the first stage's outcome.
+        best: the one that would be returned now.
+        confirmed: whether a second stage has converged to the best's ln Z too.
+    """
+
+    first: Outcome
+    best: Outcome
+    confirmed: Array
+
+
+def unconverged(standing: Standing) -> Array:
+    """No stage has converged so far."""
+    return ~standing.best.settled
+
+
+def doubtful(standing: Standing) -> Array:
+    """The first stage failed or collapsed, and nothing vouches for the best since then."""
+    first, best, confirmed = standing
+    is_suspect = ~first.settled | first.verdict.collapsed
+    is_vouched_for = best.impossible | confirmed | (best.settled & best.verdict.certified)
+    return is_suspect & ~is_vouched_for
+
+
+@dataclass(frozen=True)
+class Stage(Pytree):
+    """One run of a `Default`.
+
+    Attributes:
+        solver: what runs.
+        needed: whether to run it, given the `Standing`. The first stage always runs.
+        start: `"given"` for `solve`'s start, `"previous"` for the last stage's end, or a seed.
+        tol: stop at this tolerance, if it is looser than `solve`'s.
+        max_steps: stop after this many steps.
+        patience: stop after this many steps without improvement.
+        default_work: stop after this much work, unless `solve` was given a budget.
+    """
+
+    solver: Solver
+    needed: Callable[[Standing], Array] = unconverged
+    start: str | int = "given"
+    tol: float = 0.0
+    max_steps: int = NEVER
+    patience: int = NEVER
+    default_work: int = NEVER
+
+    static: ClassVar = ("needed", "start", "tol", "max_steps", "patience", "default_work")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.solver, Solver):
+            raise InputError(f"a stage takes a solver, such as FixedPoint(), not {self.solver!r}")
+
+
+def stages_for(functional: Functional) -> list[Stage]:
+    """Fast messages first. If they stall or collapse, climbs from the interior until two agree.
+
+    Every stage has a limit, so that with no budget the whole takes a bounded number of sweeps and
+    factorisations. Only messages that cross a forest may take as many more as it is long.
+    """
+    if isinstance(functional, MeanField) and not functional.redefines(MeanField):
+        return [Stage(CoordinateAscent())]
+    if not functional.has_messages:
+        return [Stage(Gradient(natural=True))]
+
+    opening = _opening(functional)
+    last = Stage(DoubleLoop(), patience=_LAST_PATIENCE, default_work=_LAST_SWEEPS)
+    if not can_factorize(functional):
+        return [opening, last.replace(needed=doubtful)]
+
+    climb = Stage(InteriorPoint(), doubtful, max_steps=_CLIMB_STEPS, default_work=_CLIMB_SWEEPS)
+    approach = Stage(
+        DoubleLoop(), doubtful, tol=_NEAR, max_steps=_APPROACH_SWEEPS, default_work=_APPROACH_SWEEPS
+    )
+    finish = climb.replace(solver=InteriorPoint(_FINISHING_BARRIER), start="previous")
+    return [
+        opening,
+        climb,
+        climb.replace(start=0),
+        approach,
+        finish,
+        last.replace(start="previous"),
+    ]
+
+
+def _opening(functional: Functional) -> Stage:
+    graph = functional.layout.graph
+    # While news crosses a forest the residual need not fall, yet it is sure to end at 0.
+    crossing = _crossing_sweeps(graph) if graph.is_forest else 0
+    return Stage(
+        opening_solver(functional),
+        max_steps=NEVER - 1,
+        patience=_PATIENCE + crossing,
+        default_work=_OPENING_SWEEPS + crossing,
+    )
+
+
+def _crossing_sweeps(forest: RegionGraph) -> int:
+    """At least the clusters on the forest's longest path, which are at most its depth in links."""
+    from scipy.sparse import coo_array, csgraph
+
+    clusters = len(forest.clusters)
+    if clusters <= _PATIENCE:
+        return clusters
+    size = clusters + len(forest.sepsets)
+    ends = (forest.links[:, 0], clusters + forest.links[:, 1])
+    links = coo_array((np.ones(len(forest.links)), ends), shape=(size, size)).tocsr()
+    roots = np.unique(csgraph.connected_components(links, False)[1], return_index=True)[1]
+    return int(csgraph.dijkstra(links, False, roots, min_only=True).max()) + 1
