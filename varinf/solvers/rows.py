@@ -18,9 +18,10 @@ from varinf.functionals.functional import Functional
 from varinf.models.results import Kind, Marginals
 from varinf.operator.padding import LARGEST_PADDED
 from varinf.solvers.base import Solver
-from varinf.solvers.default import Default, stages_for
+from varinf.solvers.default import Default
 from varinf.solvers.driver import solve
 from varinf.solvers.solution import Status, kinds_of, statuses_of
+from varinf.solvers.stages import stages_for
 
 _LEAST_VECTORISED = 200
 """Fewer rows are solved one by one, in less time than a program for them takes to compile."""
