@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def _is_float(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and leaf.dtype.kind == "f"
+    return hasattr(leaf, "dtype") and getattr(leaf.dtype, "kind", None) == "f"
 
 
 def precise(function: Callable[P, T]) -> Callable[P, T]:

@@ -254,4 +254,5 @@ def _signature(leaf: Any) -> Hashable:
         return type(leaf).__name__
     if leaf.devices() != {jax.local_devices()[0]}:
         return leaf.shape, leaf.dtype, leaf.weak_type, leaf.sharding
-    return (leaf.shape, leaf.dtype, "weak") if leaf.weak_type else (leaf.shape, leaf.dtype)
+    is_weak = getattr(leaf, "weak_type", False)  # A random key has no such attribute.
+    return (leaf.shape, leaf.dtype, "weak") if is_weak else (leaf.shape, leaf.dtype)

@@ -67,6 +67,9 @@ def _solver_limits(command: ArgumentParser) -> None:
     )
     command.add_argument("--tol", type=float, help="the residual at which to stop; default: 1e-9")
     command.add_argument("--max-steps", type=int, metavar="N", help="the most steps of a run")
+    command.add_argument(
+        "--max-work", type=int, metavar="N", help="the most sweeps or gradients of a run"
+    )
 
 
 def _bounds_limits(command: ArgumentParser) -> None:
@@ -89,12 +92,15 @@ def _compare_options(compare: ArgumentParser) -> None:
         "--solver",
         choices=SOLVERS,
         action="append",
-        help=f"may be repeated; by default {' and '.join(COMPARED_SOLVERS)}",
+        help=f"may be repeated; by default {', '.join(COMPARED_SOLVERS)}",
     )
     compare.add_argument(
         "--plot", metavar="FILE", help="draw the runs to a .png, .svg or .pdf file"
     )
     _solver_limits(compare)
+    compare.add_argument(
+        "--run-seconds", type=float, metavar="S", help="the most time in the steps of each run"
+    )
     _bounds_limits(compare)
 
 
@@ -118,6 +124,7 @@ def _solve_options(solve: ArgumentParser) -> None:
         "--rows", metavar="CSV", help="answer for each row of evidence, as CSV or JSON"
     )
     _solver_limits(solve)
+    solve.add_argument("--seconds", type=float, metavar="S", help="the most time in the steps")
 
 
 def _bounds_options(bounds: ArgumentParser) -> None:

@@ -24,7 +24,7 @@ from varinf.cli.reports import (
 from varinf.elimination import exact_cost
 from varinf.graphs.orders import MAX_WIDTH
 from varinf.lab.catalog import FUNCTIONALS, SOLVERS
-from varinf.lab.text import printable
+from varinf.lab.text import printable, status_text
 from varinf.models.model import Model
 
 _LEAST_PAIRS = 2**13
@@ -79,7 +79,7 @@ def solve(options: Namespace) -> Report:
         raise InputError(f"--{next(iter(settings))} needs --solver fixed-point")
     solver = SOLVERS[options.solver](**settings)
     functional = named_functional(options.functional, model, options)
-    limits = given(options, "tol", "max_steps")
+    limits = given(options, "tol", "max_steps", "max_work", "seconds")
     if options.rows:
         return _solve_rows(options, model, functional, solver, limits)
     with widely_shared():
@@ -91,7 +91,7 @@ def solve(options: Namespace) -> Report:
         head = facts(
             [
                 *names.items(),
-                ("status", run.status),
+                ("status", status_text(run.status, run.collapsed)),
                 ("ln Z", f"{run.log_z:.12g} ({run.kind})"),
                 ("residual", f"{run.residual:.1e}"),
                 ("work", f"{run.work} {run.unit} in {run.seconds:.3f} s"),

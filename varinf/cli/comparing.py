@@ -115,14 +115,17 @@ def _tree_entries(model: Model) -> float:
 def _settings(
     functional: vi.functionals.Functional, solver: vi.solvers.Solver | None, options: Namespace
 ) -> dict[str, Any]:
-    """The keywords of `solve`. A larger model gets fewer steps."""
-    entries = functional.operator.clusters.size + functional.operator.links.size + 1
-    most_steps = _STEPS_OF_THE_DEFAULT if solver is None else solver.default_steps
-    settings = {
-        "max_steps": int(np.clip(_ENTRIES_TIMES_STEPS / entries, _FEWEST_STEPS, most_steps)),
-        "trace": bool(options.plot),
-        "progress": True,
-    }
+    """The keywords of `solve`. Unless a budget is given, a larger model gets fewer steps."""
+    budget = given(options, "max_steps", "max_work")
+    if options.run_seconds is not None:
+        budget["seconds"] = options.run_seconds
+    if not budget:
+        entries = functional.operator.clusters.size + functional.operator.links.size + 1
+        most_steps = _STEPS_OF_THE_DEFAULT if solver is None else solver.default_steps
+        budget["max_steps"] = int(
+            np.clip(_ENTRIES_TIMES_STEPS / entries, _FEWEST_STEPS, most_steps)
+        )
+    settings: dict[str, Any] = {"trace": bool(options.plot), "progress": True}
     if options.plot and solver is not None:
         settings["check_every"] = min(solver.check_every, _PLOT_EVERY)
-    return settings | given(options, "tol", "max_steps")
+    return settings | budget | given(options, "tol")

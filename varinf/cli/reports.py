@@ -71,6 +71,7 @@ def exact_fields(truth: "Exact") -> dict[str, Any]:
 def solution_fields(run: "Solution", beliefs: bool) -> dict[str, Any]:
     """The fields of a run, with or without its beliefs and multipliers."""
     names = ["log_z", "kind", "status", "steps", "work", "unit", "seconds", "residual", "trace"]
+    names += ["resolution", "collapsed"]
     tables = ["marginals"]
     if beliefs:
         tables += ["cluster_beliefs", "sepset_beliefs", "multipliers"]

@@ -6,7 +6,7 @@ from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
 from varinf._base.errors import InputError
-from varinf.lab.text import table
+from varinf.lab.text import status_text, table
 from varinf.lab.truth import Truth, errors
 from varinf.models.results import Kind
 
@@ -36,6 +36,8 @@ class Row(NamedTuple):
     log_z_error: float | None
     marginal_error: float | None
     inside: bool | None
+    resolution: int
+    collapsed: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +67,8 @@ class Comparison:
             residual=float(run.residual),
             log_z=log_z,
             kind=run.kind,
+            resolution=int(run.resolution),
+            collapsed=bool(run.collapsed),
             **errors(log_z, run.flat_marginals, Truth.of(self.truth, self.bounds))._asdict(),
         )
 
@@ -96,14 +100,19 @@ class Comparison:
         return lines
 
     def _footnotes(self) -> list[str]:
-        outside = any(row.inside is False for row in self.rows)
-        return ["* outside the guaranteed interval"] if outside else []
+        rows = self.rows
+        notes = []
+        if any(row.inside is False for row in rows):
+            notes.append("* outside the guaranteed interval")
+        if any(row.collapsed for row in rows):
+            notes.append("(collapsed): some beliefs fell onto the boundary")
+        return notes
 
     def _columns(self) -> dict[str, list[str]]:
         rows = self.rows
         columns: dict[str, list[str]] = {
             "run": [row.name for row in rows],
-            "status": [row.status for row in rows],
+            "status": [status_text(row.status, row.collapsed) for row in rows],
             "work": [f"{row.work} {row.unit}" for row in rows],
             "seconds": [_figure(row.seconds, ".3f") for row in rows],
             "residual": [f"{row.residual:.1e}" for row in rows],

@@ -54,6 +54,8 @@ class Settings(Struct, forbid_unknown_fields=True, frozen=True):
     start: Literal["tilted", "uniform", "random"] = "tilted"
     tol: Amount | None = None
     max_steps: Natural | None = None
+    max_work: Natural | None = None
+    seconds: Amount | None = None
     trace: bool = False
     batch: Count = 1
     reference: Reference = Reference()
@@ -128,6 +130,9 @@ def _checked(name: str, config: dict[str, Any], place: Place) -> Experiment:
     code = UserCode(place.folder.resolve())
     functionals = _tried(families["functionals"], trials.try_functional, code)
     solvers = _tried(families["solvers"], trials.try_solver, code)
+    has_clock = any("seconds" in tried.entry.solve_options for tried in solvers)
+    if settings.batch > 1 and (has_clock or settings.seconds is not None):
+        raise place.at("batch").error("the runs of a batch have no clock each: use max_work")
     bounds = _tried(families["bounds"], trials.try_bound, code)
     models = _tried(families["models"], partial(trials.try_model, seed=seeds[0]), code)
 

@@ -58,8 +58,29 @@ class Entry:
     def functional(self, model: Model) -> vi.functionals.Functional:
         return _expect(vi.functionals.Functional, self.make(model, **self.arguments))
 
-    def solver(self) -> vi.solvers.Solver | None:
+    @property
+    def random_argument(self) -> str | None:
+        """`"seed"` or `"key"`, if this solver is stochastic and its entry does not fix that."""
+        if self.is_users:
+            taken = inspect.signature(self.make).parameters
+            name = next((name for name in ("seed", "key") if name in taken), None)
+        else:
+            from varinf.solvers.direct import optimizers  # It imports JAX.
+
+            optimizer = self.arguments.get("optimizer")
+            draws = isinstance(optimizer, str) and optimizers.random_argument(optimizer)
+            name = "seed" if draws else None
+        return None if name in self.arguments else name
+
+    def solver(self, seed: int = 0) -> vi.solvers.Solver | None:
+        """The solver for a run. A stochastic one is given the run's seed, or a JAX key of it."""
         settings = {key: value for key, value in self.arguments.items() if key not in SOLVE_OPTIONS}
+        if self.random_argument == "seed":
+            settings["seed"] = seed
+        elif self.random_argument == "key":
+            import jax
+
+            settings["key"] = jax.random.key(seed)
         made = self.make(**settings)
         return None if made is None else _expect(vi.solvers.Solver, made)
 

@@ -17,11 +17,13 @@ _KEYS = ["run", "model", "seed", "functional", "solver"]
 _COLUMNS = {
     "status": "str",
     "converged": "boolean",
+    "collapsed": "boolean",
     "kind": "str",
     "log_z": float,
     "residual": float,
     "steps": "Int64",
     "work": "Int64",
+    "resolution": "Int64",
     "unit": "str",
     "seconds": float,
     "compile_seconds": float,

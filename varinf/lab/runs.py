@@ -9,7 +9,7 @@ import pandas as pd
 
 from varinf.lab.text import table, value_text
 
-_COUNTS = ["converged", "failed", "outside"]
+_COUNTS = ["converged", "collapsed", "failed", "outside"]
 _MEDIANS = ["work", "seconds", "log_z_error", "marginal_error"]
 _HEADINGS = {"log_z_error": "|ln Z error|", "marginal_error": "marginal error"}
 
@@ -48,9 +48,9 @@ class Runs:
     def summary(self) -> pd.DataFrame:
         """A row for each model and method, and each value of whatever was varied.
 
-        Only seeds are pooled. A row counts its runs, and those that converged, failed, or ended
-        outside the guaranteed interval. Its other figures are medians over the runs that gave one,
-        converged or not.
+        Only seeds are pooled. A row counts its runs, and those that converged, collapsed onto the
+        boundary, failed, or ended outside the guaranteed interval. Its other figures are medians
+        over the runs that gave one, converged or not.
         """
         frame = self.table.astype(dict.fromkeys(_MEDIANS, float)).assign(
             method=self.names("functional", "solver"),
@@ -72,7 +72,10 @@ class Runs:
     def summary_table(self, form: str = "simple") -> str:
         """The summary as text, or with `"html"` for a page."""
         cells = {}
-        for name, column in self.summary().dropna(axis=1, how="all").items():
+        summary = self.summary().dropna(axis=1, how="all")
+        if not self.table["collapsed"].any():
+            summary = summary.drop(columns="collapsed", errors="ignore")
+        for name, column in summary.items():
             text = _rounded if name in _MEDIANS else value_text
             cells[_HEADINGS.get(name, name)] = ["-" if pd.isna(x) else text(x) for x in column]
         return table(cells, form)

@@ -21,6 +21,8 @@ from varinf.models.results import Kind
 Record: TypeAlias = dict[str, Any]
 """Columns of the table, and under `trace` those of the traces."""
 
+_NUMBERS = ("converged", "collapsed", "log_z", "residual", "steps", "work", "resolution", "seconds")
+"""The columns that are fields of a `Solution`."""
 _BOUNDS_SECONDS = 2.0  # Less than `bounds` takes by itself, since an experiment has many models.
 _TRACE_POINTS = 80  # Enough for a smooth curve, and a few kilobytes a run.
 # Each compiled program holds memory maps, of which Linux allows a process about 65,000.
@@ -86,24 +88,29 @@ def solve(
     instances: Sequence[Instance], functional_entry: Entry, solver_entry: Entry, settings: Settings
 ) -> list[Record]:
     """One functional and one solver on each instance. Those of one shape go as one batch."""
-    by_shape: dict[object, dict[int, vi.functionals.Functional]] = {}
+    is_stochastic = solver_entry.random_argument is not None
+    batches: dict[tuple[int, object], dict[int, vi.functionals.Functional]] = {}
     records: dict[int, Record] = {}
     for index, instance in enumerate(instances):
         status_if_refused = "error"
         try:
             functional = functional_entry.functional(instance.entry.model(instance.seed))
-            solver = _solver(solver_entry)
+            solver_seed = instance.seed if is_stochastic else 0
+            solver = _solver(solver_entry, solver_seed)
             status_if_refused = "not-applicable"
             if solver is not None:
                 solver.prepare(functional)
-            by_shape.setdefault(vi.solvers.batch.shape_of(functional), {})[index] = functional
+            shape = vi.solvers.batch.shape_of(functional)
+            batches.setdefault((solver_seed, shape), {})[index] = functional
         except InputError as error:
             records[index] = failure(error, status_if_refused)
         except Exception as error:
             records[index] = failure(error)
-    for functionals in by_shape.values():
+    for (solver_seed, _), functionals in batches.items():
         alike = [instances[index] for index in functionals]
-        solved = _solve_alike(alike, list(functionals.values()), solver_entry, settings)
+        solved = _solve_alike(
+            alike, list(functionals.values()), solver_entry, solver_seed, settings
+        )
         records.update(zip(functionals, solved, strict=True))
     return [records[index] for index in range(len(instances))]
 
@@ -115,22 +122,25 @@ def failure(error: BaseException, status: str = "error") -> Record:
 
 
 @lru_cache(maxsize=_MAX_SHAPES)
-def _solver(entry: Entry) -> vi.solvers.Solver | None:
+def _solver(entry: Entry, seed: int = 0) -> vi.solvers.Solver | None:
     """Made once, since a new optimiser would be compiled anew."""
-    return entry.solver()
+    return entry.solver(seed)
 
 
 def _solve_alike(
     instances: Sequence[Instance],
     functionals: Sequence[vi.functionals.Functional],
     solver_entry: Entry,
+    solver_seed: int,
     settings: Settings,
 ) -> Iterator[Record]:
     _limit_programs(solver_entry, functionals[0])
-    solver = _solver(solver_entry)
+    solver = _solver(solver_entry, solver_seed)
     options: dict[str, Any] = {
         "tol": settings.tol,
         "max_steps": settings.max_steps,
+        "max_work": settings.max_work,
+        "seconds": settings.seconds,
         "trace": settings.trace,
         **solver_entry.solve_options,
     }
@@ -142,8 +152,7 @@ def _solve_alike(
         runs = vi.solvers.solve_batch(functionals, solver, starts=starts, **options)
     outside_steps = time.perf_counter() - began - sum(run.seconds or 0 for run in runs)
     for run, instance in zip(runs, instances, strict=True):
-        numbers = ("converged", "log_z", "residual", "steps", "work", "seconds")
-        record = {name: np.asarray(getattr(run, name)).item() for name in numbers}
+        record = {name: np.asarray(getattr(run, name)).item() for name in _NUMBERS}
         record.update(status=run.status, kind=run.kind, unit=run.unit)
         record["compile_seconds"] = outside_steps / len(runs)
         record["trace"] = _thinned(run.trace._asdict())

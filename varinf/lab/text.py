@@ -23,3 +23,8 @@ def table(columns: Mapping[Any, Sequence[object]], form: str = "simple") -> str:
         for heading, column in columns.items()
     }
     return str(tabulate(cells, headers="keys", tablefmt=form, disable_numparse=True))
+
+
+def status_text(status: str, collapsed: bool) -> str:
+    """A run's status, with a word more if it collapsed onto the boundary."""
+    return f"{status} (collapsed)" if collapsed else status
