@@ -1,4 +1,4 @@
-"""Under `jax.shard_map` with its defaults, and on sharded inputs. Two devices need a new process."""
+"""Under `jax.shard_map`, and on sharded inputs. Two devices need a new process."""
 
 import os
 import subprocess

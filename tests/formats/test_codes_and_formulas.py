@@ -1,12 +1,14 @@
 """DIMACS CNF and alist files."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
-from oracle import DATA
+from oracle import DATA, some_slow
 
 import varinf as vi
+from varinf.cli import main
 
 HAMMING = (DATA / "cases/hamming.alist").read_text()
 
@@ -90,3 +92,11 @@ def test_the_hamming_code_with_and_without_padding(tmp_path, text):
     np.testing.assert_array_equal(code.log_weight(words) == 0, syndromes == 0)
     vi.write(code, tmp_path / "code.uai")
     assert np.exp(vi.exact(vi.read(tmp_path / "code.uai")).log_z) == pytest.approx(16)
+
+
+@pytest.mark.parametrize("command", some_slow(["info", "solve"]))
+def test_the_command_on_a_clause_too_wide_for_a_table(tmp_path, capsys, command):
+    (path := tmp_path / "wide.cnf").write_text(f"p cnf 70 1\n{' '.join(map(str, range(1, 71)))} 0")
+    assert main([command, str(path), "--json"]) == 0
+    fields = json.loads(capsys.readouterr().out)
+    assert fields.get("largest_scope") == 70 or fields["log_z"] == pytest.approx(70 * np.log(2))

@@ -18,6 +18,7 @@ import varinf as vi
 from varinf import groups
 from varinf.functionals import FractionalBethe, mean_field_support
 from varinf.solvers import Anderson, SparseNewton
+from varinf.solvers.starts import normalized, starting_point
 
 STATES = [2] * 24 + [3] * 4 + [6] * 3
 
@@ -140,6 +141,32 @@ def test_wide_groups_are_never_expanded():
             needs_tables()
     support = mean_field_support(model).reshape(-1, 2)
     assert (support.sum(1) == 1).all() and model.log_weight(support.argmax(1)) > -np.inf
+
+
+@pytest.mark.slow
+def test_gradient_runs_on_the_chains_of_wide_groups():
+    unary = np.random.default_rng(0).normal(size=(40, 2)) + np.array([[3, 0]])
+    loop = [groups.Or([range(29)], [29]), groups.Clauses([range(10, 40)], [True] * 30)]
+    model = vi.Model.from_groups(unary, loop)
+    run = vi.solve(vi.Bethe(model.expanded()), vi.Gradient())
+    assert run.converged and run.log_z == pytest.approx(vi.solve(vi.Bethe(model)).log_z, abs=1e-7)
+
+
+def test_the_messages_of_a_crowded_variable_stay_plain_in_float32():
+    weights = np.random.default_rng(0).normal(0, 0.3, (1, 300))
+    star = groups.Bilinear([0], range(1, 301), jnp.asarray(weights))
+    bethe = vi.Bethe(vi.Model.from_groups(np.zeros((301, 2)), [star]))
+    solver = vi.FixedPoint(damping=0).prepare(bethe)
+
+    @jax.jit
+    def sweeps(bethe):
+        state = solver.init(bethe, normalized(bethe, starting_point(bethe, "uniform", False)))
+        state, _ = solver.run(bethe, state, 3)
+        return state.in_logs, solver.point(bethe, state).beliefs.sepsets
+
+    in_logs, beliefs = sweeps(bethe)
+    odds = np.prod((1 + np.exp(weights)) / 2)
+    assert not in_logs and beliefs[1] / beliefs[0] == pytest.approx(odds, rel=1e-3)
 
 
 def test_pruning_goes_through_groups_and_proves_impossibility():

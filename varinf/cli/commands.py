@@ -36,7 +36,7 @@ def info(options: Namespace) -> Report:
     structure = model.structure
     cost = exact_cost(model)
     allowed = allowance()
-    values = model.host_flat()
+    values = model.expanded().host_flat()
     fields = {
         "variables": len(structure.variables),
         "observed": len(model.evidence),

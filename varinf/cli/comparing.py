@@ -120,7 +120,8 @@ def _settings(
     if options.run_seconds is not None:
         budget["seconds"] = options.run_seconds
     if not budget:
-        entries = functional.operator.clusters.size + functional.operator.links.size + 1
+        operator = functional.operator
+        entries = operator.without_groups.clusters.size + operator.links.size + 1
         most_steps = _STEPS_OF_THE_DEFAULT if solver is None else solver.default_steps
         budget["max_steps"] = int(
             np.clip(_ENTRIES_TIMES_STEPS / entries, _FEWEST_STEPS, most_steps)

@@ -75,6 +75,8 @@ def solution_fields(run: "Solution", beliefs: bool) -> dict[str, Any]:
     tables = ["marginals"]
     if beliefs:
         tables += ["cluster_beliefs", "sepset_beliefs", "multipliers"]
+        if run.beliefs.clusters is None:  # A group's tables are too large to form.
+            tables.remove("cluster_beliefs")
     possible = run.status != "impossible"
     fields = {name: getattr(run, name) for name in names}
     return fields | {name: getattr(run, name) if possible else None for name in tables}

@@ -97,6 +97,11 @@ class Functional(Pytree, ABC):
         """Whether the cluster beliefs can be formed."""
         return True
 
+    def require_dense(self) -> None:
+        """Refuse to go on unless `has_dense`."""
+        if not self.has_dense:
+            raise InputError(f"this needs cluster beliefs, which {self.label} cannot form")
+
     @property
     def holds_joints(self) -> bool:
         """Whether the beliefs are themselves the distributions on the layout's regions."""

@@ -19,6 +19,9 @@ from varinf.operator.layout import Layout, Placement
 from varinf.operator.operator import Operator
 from varinf.operator.pruning import live_sepsets, traced_live_entries
 
+_WORTH_A_SECOND_LOOK = 2**26
+"""In bytes. A layout is known to fit in float32, and asking for the free memory takes time."""
+
 
 class Placed(NamedTuple):
     """θ on the clusters and on the sepsets, and the log of the factors with no free variable."""
@@ -45,6 +48,8 @@ def undefined_at_zeros(model: Model, placed: Placed) -> Placed:
 def place_tables(model: Model, layout: Layout) -> Placed:
     """On the host for NumPy tables, so that new values compile nothing."""
     operator = layout.operator
+    if layout.memory.at(np.float64) > _WORTH_A_SECOND_LOOK:
+        layout.memory.require(model.like_parameters(np.zeros(0)).dtype)
     if layout.graph.groups:
         groups = tuple(group.prepared() for group in model.groups)
         values = model.without_groups().flat()

@@ -126,6 +126,11 @@ class RegionFunctional(Functional):
     def has_dense(self) -> bool:
         return all(group.has_dense for group in self.groups)
 
+    def require_dense(self) -> None:
+        for group in self.groups:
+            if not group.has_dense:
+                group.dense()  # Its refusal names it, and says why.
+
     @property
     def counting_numbers(self) -> Beliefs:
         return Beliefs(

@@ -80,16 +80,24 @@ class Update:
     def sepsets(self, outgoing: Array) -> Array:
         """b_s, not normalised."""
         domain = self.domain
-        if self.powers is None:
+        if self.powers is None and not self._is_crowded:
             return self.operator.collect(domain.product, self.sepset_tables, outgoing)
-        terms = scaled(domain.to_logs(outgoing), self.powers)
+        terms = domain.to_logs(outgoing)
+        if self.powers is not None:
+            terms = scaled(terms, self.powers)
         logs = self.operator.collect(SUM, domain.to_logs(self.sepset_tables), terms)
-        return domain.from_logs(logs)
+        return domain.from_logs(self.operator.sepsets.shifted(logs) if self._is_crowded else logs)
+
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether a sepset has so many links that a plain product of their messages underflows."""
+        half_range = jnp.finfo(self.sepset_tables.dtype).maxexp // 2
+        return self.domain is not LOG and self.operator.product_bits > half_range
 
     def incoming(self, outgoing: Array) -> Array:
         """n. In plain numbers no entry is above 1, so a product that underflows stays small."""
         incoming = self.domain.over(self.operator.select(self.sepsets(outgoing)), outgoing)
-        if self.powers is None:
+        if self.powers is None and not self._is_crowded:
             return incoming
         return self.operator.links.normalize(self.domain, incoming)
 

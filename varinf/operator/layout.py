@@ -1,31 +1,26 @@
 """A region graph compiled, once and on the host, to an operator and the maps in and out of it."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from varinf._base.arrays import Array, Floats, Ints, namespace, offsets, ranges, scatter_add
-from varinf._base.errors import TooLargeError
-from varinf._base.memory import require
+from varinf._base.arrays import Array, Ints, namespace, offsets, ranges, scatter_add
 from varinf.graphs.regions import RegionGraph
 from varinf.graphs.scopes import Scopes, kept_entries, project
 from varinf.graphs.structure import Structure
 from varinf.models.results import Tables
 from varinf.operator.arrangement import Arrangement, Vector, arrange
+from varinf.operator.footprint import Memory, Sizes
 from varinf.operator.groups import GroupMap
 from varinf.operator.operator import Operator
 from varinf.operator.ragged import RaggedMap
 from varinf.operator.segments import Segments
 
-# Solvers hold several vectors over the entries, and the index maps are built in 64 bits.
-_BYTES_PER_ENTRY = 100
-_BYTES_PER_INDEX = 40
-_LARGEST_LOG2_SIZE = 200
-"""Sizes are capped here before they are added up, so that the sum is finite."""
+_FEW_BITS = 64
+"""A product of messages that is no smaller than this is safe even in float32."""
 
 
 class Placement(NamedTuple):
@@ -64,6 +59,7 @@ class Layout:
         cluster_starts: where each of the graph's clusters starts in the cluster vector.
         factors: places the model's tables in the regions.
         states: places each variable's states in the smallest region that holds it.
+        memory: what a functional on it takes. That has been checked for float32.
     """
 
     structure: Structure
@@ -78,6 +74,7 @@ class Layout:
     link_starts: Ints
     factors: Placement
     states: Placement
+    memory: Memory
 
     @classmethod
     def of(cls, structure: Structure, graph: RegionGraph) -> "Layout":
@@ -88,8 +85,12 @@ class Layout:
         cardinalities = structure.cardinalities
         clusters = graph.clusters.within(structure.free)
         sepsets = graph.sepsets.within(structure.free)
-        _require_memory(graph, (clusters + sepsets).log2_sizes(cardinalities), graph.groups)
+        sizes = Sizes.of(graph, (clusters + sepsets).log2_sizes(cardinalities), graph.groups)
+        sizes.require_indices()
         arranged = arrange(clusters, sepsets, graph.links, cardinalities, graph.groups)
+        in_blocks = arranged.clusters.order[: sum(block.count for block in arranged.blocks)]
+        memory = sizes.memory(in_blocks)
+        memory.require(np.float32)
         operator = _operator(arranged, clusters, sepsets, graph.links, cardinalities)
 
         regions = clusters + sepsets + Scopes.of([()])
@@ -124,6 +125,7 @@ class Layout:
             link_starts=_int32(arranged.links.starts),
             factors=_place(structure, placed, regions, starts, graph.homes[: len(placed)]),
             states=_place(structure, variables, regions, starts, holders),
+            memory=memory,
         )
 
     def cluster_tables(self, flat: Array) -> Tables:
@@ -183,7 +185,9 @@ class Layout:
         cardinalities = self.structure.cardinalities
         if self.graph.groups:
             regions = self.graph.clusters + self.graph.sepsets
-            _require_memory(self.graph, regions.log2_sizes(cardinalities))
+            sizes = Sizes.of(self.graph, regions.log2_sizes(cardinalities))
+            sizes.require_indices()
+            sizes.memory().require(np.float64)
         clusters, sepsets = self.graph.links[self.link_order].T
         wholes = self.graph.clusters.take(clusters)
         parts = self.graph.sepsets.take(sepsets)
@@ -210,19 +214,6 @@ class Layout:
         return self is other or (isinstance(other, Layout) and self.digest == other.digest)
 
 
-def _require_memory(graph: RegionGraph, log2_sizes: Floats, groups: Sequence[Ints] = ()) -> None:
-    entries = np.exp2(np.minimum(log2_sizes, _LARGEST_LOG2_SIZE))
-    for members in groups:
-        entries[members] = 0
-    link_entries = entries[len(graph.clusters) + graph.links[:, 1]].sum() if groups else 0
-    indices = entries[graph.links[:, 0]].sum() + entries[graph.homes[graph.homes >= 0]].sum()
-    held = entries.sum() + link_entries
-    require(_BYTES_PER_ENTRY * held + _BYTES_PER_INDEX * indices, "this functional")
-    most = max(indices, held)
-    if most >= 2**31:
-        raise TooLargeError(f"this functional needs {most:.3g} indices; the limit is 2^31")
-
-
 def _operator(
     arranged: Arrangement, clusters: Scopes, sepsets: Scopes, links: Ints, cardinalities: Ints
 ) -> Operator:
@@ -239,7 +230,14 @@ def _operator(
         link_sepsets=_int32(arranged.sepsets.positions[link_sepsets]),
         width=width,
         sepset_rows=_int32(ranges(first_rows, sepset_sizes[link_sepsets] // width)),
+        product_bits=_product_bits(link_sepsets, sepset_sizes),
     )
+
+
+def _product_bits(link_sepsets: Ints, sepset_sizes: Ints) -> int:
+    degrees = np.bincount(link_sepsets, minlength=len(sepset_sizes))
+    bits = int((degrees * np.log2(sepset_sizes)).max(initial=0))
+    return 1 << bits.bit_length() if bits >= _FEW_BITS else 0
 
 
 def _ragged_map(

@@ -35,6 +35,8 @@ class Operator:
         link_sepsets: each link's sepset.
         width: the link and sepset vectors are both read in rows of this many entries.
         sepset_rows: for each row of the link vector, the row of the sepset vector that it copies.
+        product_bits: about how many bits below 1 the product of a sepset's messages lies, at most,
+            when they are uniform. It is rounded up to a power of two, or is 0 if it is small.
     """
 
     blocks: tuple[BlockMap, ...] = field(metadata=STATIC)
@@ -45,6 +47,7 @@ class Operator:
     link_sepsets: Array
     width: int = field(metadata=STATIC)
     sepset_rows: Array
+    product_bits: int = field(default=0, metadata=STATIC)
 
     @classmethod
     def unlinked(cls, tables: Segments) -> "Operator":

@@ -72,6 +72,7 @@ def optimize_weights(model: Model, *, rounds: int = 30) -> Functional:
 
     weights = default_weights(model.structure)
     functional = TreeReweighted(model)
+    functional.require_dense()
     run = solve(functional)
     clusters = functional.layout.graph.clusters
     rate = _FIRST_RATE

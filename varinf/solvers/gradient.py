@@ -164,8 +164,7 @@ class Gradient(Solver[Any]):
         return method.objective(functional, beliefs, multipliers, method.weight)
 
     def prepare(self, functional: Functional) -> Solver:
-        if not functional.has_dense:
-            raise InputError("Gradient moves the cluster beliefs, which cannot be formed here")
+        functional.require_dense()  # It moves the cluster beliefs.
         return self
 
     def init(self, functional: Functional, start: Point) -> Any:

@@ -16,6 +16,7 @@ from varinf.functionals.functional import Functional
 from varinf.functionals.judge import Verdict
 from varinf.functionals.point import Point
 from varinf.functionals.stationarity import with_clusters
+from varinf.operator.footprint import require_cluster_beliefs
 from varinf.solvers.base import Solver
 from varinf.solvers.loop import NEVER, Limits, Recorder, Run, advance, begin
 from varinf.solvers.pacing import run_in_pieces
@@ -110,6 +111,8 @@ class Session:
         """The start with its cluster beliefs if the solver holds its own, and otherwise without."""
         if solver.implies_clusters or not self.functional.has_dense:
             return start.without_clusters()
+        entries = self.functional.operator.clusters.size
+        require_cluster_beliefs(entries, self.functional.constant.dtype, solver.name)
         if start.beliefs.clusters is None:
             return with_clusters(self.functional, start)
         return start

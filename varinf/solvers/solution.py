@@ -166,10 +166,6 @@ class Solution:
         """Flat, as the functional takes them; for mean field, the rooted conditionals."""
         if self.source is None or not self.source.has_dense:
             return self.point.beliefs
-        return self._with_clusters()
-
-    def _with_clusters(self) -> Beliefs:
-        """A refusal names the group whose tables cannot be formed."""
         form: Any = with_clusters
         for _ in range(np.ndim(self.code)):
             form = precise(jax.vmap(form))
@@ -190,10 +186,9 @@ class Solution:
     def cluster_beliefs(self) -> Tables:
         """b_a for each cluster."""
         self._require_possible()
-        beliefs = self.joints or self.beliefs
-        if beliefs.clusters is None:
-            beliefs = self._with_clusters()
-        return self.layout.cluster_tables(beliefs.clusters)
+        if self.source is not None:
+            self.source.require_dense()
+        return self.layout.cluster_tables((self.joints or self.beliefs).clusters)
 
     @property
     def sepset_beliefs(self) -> Tables:
