@@ -16,7 +16,7 @@ from varinf.operator.domains import LOG, finite_or_zero
 from varinf.operator.padding import Padding
 from varinf.solvers.base import Solver, require_count, require_number
 from varinf.solvers.messages import log_messages, log_sepsets, require_messages
-from varinf.solvers.schedules import at_least_one, make_schedule
+from varinf.solvers.schedules import IndexedSequential, at_least_one, make_schedule
 from varinf.solvers.sweeper import Sweeper, Sweeping
 
 _MOST_DIGITS_LOST = 0.75
@@ -134,6 +134,8 @@ class DoubleLoop(Solver[State]):
         return self.sweeper.schedule.cost + 2  # Each inner sweep is followed by its residual.
 
     def padded(self, padding: Padding) -> Solver | None:
+        if isinstance(self.sweeper.schedule, IndexedSequential):
+            return None  # Hundreds of masked sweeps would take longer than compiling does.
         sweeper = self.sweeper.padded(padding)
         return None if sweeper is None else self.replace(sweeper=sweeper)
 

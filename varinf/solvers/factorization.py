@@ -17,8 +17,8 @@ _FREE_OPERATIONS = 2e8
 """A factorisation of this many operations takes about a fifth of a second."""
 _OPERATIONS_PER_ENTRY = 1e4
 """Beyond those, for each entry of the matrix. It admits grids of a million variables."""
-_DROPPED = 1e-3
-_MOST_FILL = 5
+_DROPPED = 0.03
+_MOST_FILL = 3
 """Incomplete factors drop entries below that share of their column, and hold at most this many
 times the matrix's entries. They keep the strong couplings, which are what slows GMRES."""
 _KRYLOV_VECTORS = 60
