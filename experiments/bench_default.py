@@ -1,11 +1,14 @@
-"""The default solver on the Bethe functional: spin glasses, then the rest of the corpus."""
+"""The default solver on the Bethe functional: spin glasses, the corpus, and harder models."""
 
+import json
+import os
 import statistics
-
-import jax
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import varinf as vi
-from experiments.harness import announce, corpus, header, load, row, timed
+from experiments.harness import announce, corpus, forget, header, load, row, timed
 
 LIMIT = 30.0
 
@@ -30,18 +33,29 @@ def glasses(names: list[str]) -> None:
     )
 
 
-def the_rest(names: list[str]) -> None:
-    """First calls, compilation included. Only the models on which messages stall are listed."""
-    header("model", "status", "residual", "solvers", "seconds")
+def first_calls(models: dict[str, Callable[[], vi.Model]]) -> None:
+    """Compilation included. Only the models that take more than messages are listed."""
+    header("model", "status", "ln Z", "residual", "solvers", "seconds")
     arrived = 0
-    for name in names:
-        model = load(name)
-        jax.clear_caches()
+    for name, make in models.items():
+        model = make()
+        forget()
         seconds, run = timed(lambda model=model: vi.solve(vi.Bethe(model)))
         arrived += run.converged and seconds <= LIMIT
         if run.solver != "fixed-point" or not run.converged:
-            row(name, run.status, f"{run.residual:.0e}", run.solver, f"{seconds:.1f}")
-    print(f"\n{arrived} of {len(names)} converge within {LIMIT:g} s")
+            figures = (f"{run.log_z:.3f}", f"{run.residual:.0e}")
+            row(name, run.status, *figures, run.solver, f"{seconds:.1f}")
+    print(f"\n{arrived} of {len(models)} converge within {LIMIT:g} s\n")
+
+
+def hard_models() -> dict[str, Callable[[], vi.Model]]:
+    """A large glass, and the models of the corpus's `hard` folder, if it has one."""
+    models = {"glass, 100x100": partial(vi.examples.spin_glass, 100, 6)}
+    folder = Path(os.environ["VARINF_CORPUS"], "hard")
+    if folder.is_dir():
+        for name, entry in json.loads((folder / "index.json").read_text()).items():
+            models[name] = partial(vi.read, folder / entry["model"], folder / entry["evidence"])
+    return models
 
 
 def main() -> None:
@@ -49,7 +63,9 @@ def main() -> None:
     announce("The default solver")
     glasses([name for name, entry in index.items() if entry["family"] == "glass"])
     print()
-    the_rest([name for name, entry in index.items() if entry["model"].startswith(("uai", "bif"))])
+    real = [name for name, entry in index.items() if entry["model"].startswith(("uai", "bif"))]
+    first_calls({name: partial(load, name) for name in real})
+    first_calls(hard_models())
 
 
 if __name__ == "__main__":
