@@ -160,3 +160,12 @@ def test_annealing_and_restarts_find_the_ordered_phase():
     assert best.log_z == pytest.approx(runs[-1].log_z)
     alone = [vi.solve(bethe, vi.FixedPoint(), start=seed).steps for seed in range(3, 7)]
     assert sorted(run.steps for run in batch) == sorted(alone)
+
+
+def test_the_default_tries_light_damping_first_and_falls_back():
+    easy = vi.Bethe(vi.examples.spin_glass(4, 0.5))
+    assert vi.solve(easy).work < 0.6 * vi.solve(easy, vi.FixedPoint()).work
+    repelling = vi.Bethe(vi.examples.ising(8, vi.examples.complete_edges(8), -0.3, 0.1))
+    assert not vi.solve(repelling, vi.FixedPoint(0.1)).converged
+    run, damped = vi.solve(repelling), vi.solve(repelling, vi.FixedPoint())
+    assert (run.solver, run.log_z) == ("fixed-point", damped.log_z) and run.work < damped.work + 60

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import jax
@@ -65,8 +66,9 @@ class Default(Solver[Any]):
         object.__setattr__(self, "stages", tuple(self.stages))
 
     def first(self, functional: Functional) -> Solver:
-        """The first stage's solver, prepared."""
-        return (self.stages or stages_for(functional))[0].solver.prepare(functional)
+        """The solver of the first stage that is not only a try, prepared."""
+        openings, _ = _split(self.stages or stages_for(functional))
+        return openings[-1].solver.prepare(functional)
 
     def init(self, functional: Functional, start: Point) -> Any:
         return self.first(functional).init(functional, start)
@@ -80,8 +82,13 @@ class Default(Solver[Any]):
     def run_stages(self, session: Session, given: Point) -> Outcome:
         """Under a transformation, every stage is compiled, and those not needed take no step."""
         whole = session.functional
-        opening, *later = self.stages or stages_for(whole)
-        first = _run(session, opening, given, given, True)
+        openings, later = _split(self.stages or stages_for(whole))
+        first = _run(session, openings[0], given, given, True)
+        for stage in openings[1:]:
+            failed = ~first.settled
+            if _may_run(session, failed):
+                outcome = _run(session, stage, given, first.verdict.point, failed)
+                first = _chosen(whole, failed, outcome, first)
         standing = Standing(first=first, best=first, confirmed=np.False_)
         previous = first.verdict.point
 
@@ -102,6 +109,12 @@ class Default(Solver[Any]):
             previous = _either(face.functional, needed, outcome.verdict.point, previous)
         session.functional = whole
         return standing.best
+
+
+def _split(stages: Sequence[Stage]) -> tuple[Sequence[Stage], Sequence[Stage]]:
+    """Any tries with the stage that follows them; and the later stages."""
+    tries = len(list(takewhile(lambda stage: stage.only_a_try, stages)))
+    return stages[: tries + 1], stages[tries + 1 :]
 
 
 def _may_run(session: Session, needed: Array) -> bool:
@@ -147,11 +160,17 @@ def _after(face: Face, standing: Standing, new: Outcome, ran: Array) -> Standing
     if not is_traced(wins) and not wins:
         return standing._replace(confirmed=confirmed)
 
-    point = _either(face.whole, wins, face.lifted(new.verdict.point), old.verdict.point)
-    best = _with_point(new, None)
-    if is_traced(wins):
-        best = jax.tree.map(partial(jnp.where, wins), best, _with_point(old, None))
-    return Standing(standing.first, _with_point(best, point), confirmed)
+    lifted = _with_point(new, face.lifted(new.verdict.point))
+    return Standing(standing.first, _chosen(face.whole, wins, lifted, old), confirmed)
+
+
+def _chosen(functional: Functional, choice: Array, chosen: Outcome, other: Outcome) -> Outcome:
+    """`_either`, for outcomes."""
+    if not is_traced(choice):
+        return chosen if choice else other
+    point = _either(functional, choice, chosen.verdict.point, other.verdict.point)
+    rest = (_with_point(outcome, None) for outcome in (chosen, other))
+    return _with_point(jax.tree.map(partial(jnp.where, choice), *rest), point)
 
 
 def _either(functional: Functional, choice: Array, chosen: Point, other: Point) -> Point:

@@ -17,10 +17,12 @@ from varinf.solvers.coordinate import CoordinateAscent
 from varinf.solvers.double_loop import DoubleLoop
 from varinf.solvers.gradient import Gradient
 from varinf.solvers.loop import NEVER
-from varinf.solvers.opening import opening_solver
+from varinf.solvers.opening import opening_solvers
 from varinf.solvers.session import Outcome
 from varinf.solvers.sparse_newton import InteriorPoint, can_factorize
 
+_BRIEF_PATIENCE = 25
+"""Lightly damped messages are given up as soon as they pause."""
 _PATIENCE = 200
 """Messages that have not improved for this many sweeps have stalled."""
 _OPENING_SWEEPS = 10_000
@@ -78,6 +80,7 @@ class Stage(Pytree):
         max_steps: stop after this many steps.
         patience: stop after this many steps without improvement.
         default_work: stop after this much work, unless `solve` was given a budget.
+        only_a_try: for a first stage. If it fails, the next counts as the first.
     """
 
     solver: Solver
@@ -87,8 +90,17 @@ class Stage(Pytree):
     max_steps: int = NEVER
     patience: int = NEVER
     default_work: int = NEVER
+    only_a_try: bool = False
 
-    static: ClassVar = ("needed", "start", "tol", "max_steps", "patience", "default_work")
+    static: ClassVar = (
+        "needed",
+        "start",
+        "tol",
+        "max_steps",
+        "patience",
+        "default_work",
+        "only_a_try",
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, Solver):
@@ -106,10 +118,10 @@ def stages_for(functional: Functional) -> list[Stage]:
     if not functional.has_messages:
         return [Stage(Gradient(natural=True))]
 
-    opening = _opening(functional)
+    openings = _openings(functional)
     last = Stage(DoubleLoop(), patience=_LAST_PATIENCE, default_work=_LAST_SWEEPS)
     if not can_factorize(functional):
-        return [opening, last.replace(needed=doubtful)]
+        return [*openings, last.replace(needed=doubtful)]
 
     climb = Stage(InteriorPoint(), doubtful, max_steps=_CLIMB_STEPS, default_work=_CLIMB_SWEEPS)
     approach = Stage(
@@ -117,7 +129,7 @@ def stages_for(functional: Functional) -> list[Stage]:
     )
     finish = climb.replace(solver=InteriorPoint(_FINISHING_BARRIER), start="previous")
     return [
-        opening,
+        *openings,
         climb,
         climb.replace(start=0),
         approach,
@@ -126,16 +138,19 @@ def stages_for(functional: Functional) -> list[Stage]:
     ]
 
 
-def _opening(functional: Functional) -> Stage:
+def _openings(functional: Functional) -> list[Stage]:
     graph = functional.layout.graph
     # While news crosses a forest the residual need not fall, yet it is sure to end at 0.
     crossing = _crossing_sweeps(graph) if graph.is_forest else 0
-    return Stage(
-        opening_solver(functional),
+    *hasty, steady = opening_solvers(functional)
+    opening = Stage(
+        steady,
         max_steps=NEVER - 1,
         patience=_PATIENCE + crossing,
         default_work=_OPENING_SWEEPS + crossing,
     )
+    brief = {"patience": _BRIEF_PATIENCE, "only_a_try": True}
+    return [*(opening.replace(solver=solver, **brief) for solver in hasty), opening]
 
 
 def _crossing_sweeps(forest: RegionGraph) -> int:
