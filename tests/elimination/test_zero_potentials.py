@@ -9,7 +9,7 @@ import pytest
 
 import varinf as vi
 from varinf.elimination import exact_cost
-from varinf.models.model import log_weights
+from varinf.models.potentials import log_weights
 
 pytestmark = pytest.mark.usefixtures("x64")
 

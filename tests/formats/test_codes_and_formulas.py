@@ -43,6 +43,7 @@ def test_a_formula_keeps_its_numbers_as_names():
     assert np.exp(result.log_z) == pytest.approx(2 + 0.3 / 4)
     assert result.marginals[4].tolist() == [1, 0]
     assert np.exp(vi.exact(model.observe({1: False})).log_z) == pytest.approx(1.4)
+    assert np.exp(vi.exact(model.with_unary(np.zeros((4, 2)))).log_z) == pytest.approx(3)
 
 
 @pytest.mark.parametrize(

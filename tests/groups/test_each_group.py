@@ -88,7 +88,9 @@ def test_tables_and_log_weights(kind):
     np.testing.assert_array_equal([table for _, table in model.factors[-5:]], tables)
     states = np.random.default_rng(0).integers(0, case.shape, (200, 5, len(case.shape)))
     right = [sum(tables[c][tuple(x)] for c, x in enumerate(row)) for row in states]
-    np.testing.assert_allclose(model.log_weight(states.reshape(200, -1)), right)
+    states = states.reshape(200, -1)
+    np.testing.assert_allclose(model.log_weight(states), right)
+    np.testing.assert_allclose(jax.jit(model.log_weight)(states), right, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -44,11 +44,12 @@ def parse_cnf(path: Path, text: str) -> Model:
 
     # Literal 2 v + x holds when variable v, counted from 0, is in state x.
     clauses = _simplified(literals)
-    units = clauses.take(clauses.arities == 1).members
-    unary.ravel()[units ^ 1] = -np.inf
     everyone = Scopes.singles(np.arange(count))
     variables = Variables.numbered(np.full(count, 2), range(1, count + 1))
     model = Model.from_flat(variables, everyone, unary.ravel())
+    units = clauses.take(clauses.arities == 1).members
+    holds = units[:, None] % 2 == np.arange(2)
+    model = model.times(Scopes.singles(units // 2), np.where(holds, 0, -np.inf).ravel())
     if not clauses.arities.all():
         model = model.times(Scopes.of([()]), np.array([-np.inf]))
     groups = []

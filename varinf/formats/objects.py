@@ -10,7 +10,8 @@ from varinf._base.arrays import Array, Floats
 from varinf._base.errors import InputError
 from varinf._base.memory import require
 from varinf.graphs.variables import Name
-from varinf.models.model import Model, log_weights
+from varinf.models.model import Model
+from varinf.models.potentials import log_weights
 
 _SPIN = np.array([-1.0, 1.0])
 _BYTES_PER_ENTRY = 64

@@ -1,6 +1,7 @@
 """Groups of clusters within a model: their variables, their tables and their chains."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from varinf._base.arrays import Array, Ints, jax_leaves, namespace, offsets
 from varinf._base.errors import InputError, TooLargeError
 from varinf._base.memory import require
 from varinf.graphs.scopes import Scopes
+from varinf.graphs.structure import Structure
 from varinf.graphs.variables import Name, Variables, listed
 from varinf.groups.base import ClusterGroup
 
@@ -30,7 +32,36 @@ class Bound(NamedTuple):
     clusters: Ints
 
 
-def bind(group: ClusterGroup, variables: Variables) -> Iterator[Bound]:
+def placed(
+    structure: Structure, given: Sequence[tuple[int, ClusterGroup]]
+) -> tuple[Structure, list[ClusterGroup]]:
+    """A structure with further groups, and those groups with their shapes.
+
+    Each is given with the number of the structure's factors that precede it.
+    """
+    scopes = structure.scopes
+    groups = []
+    places = []
+    positions = []
+    for factors_before, group in given:
+        parts = list(_bound(group, structure.variables))
+        stored = np.empty(group.count, np.int64)
+        for part in parts:
+            stored[part.clusters] = len(scopes) + np.arange(len(part.clusters))
+            scopes += part.scopes
+            groups.append(part.group)
+        places.append(np.full(group.count, factors_before))
+        positions.append(stored)
+    wider = replace(
+        structure,
+        scopes=scopes,
+        positions=np.insert(structure.positions, np.concatenate(places), np.concatenate(positions)),
+        groups=(*structure.groups, *((group.count, len(group.shape)) for group in groups)),
+    )
+    return wider, groups
+
+
+def _bound(group: ClusterGroup, variables: Variables) -> Iterator[Bound]:
     """The group on these variables. Clusters that differ in shape become groups of their own."""
     if not isinstance(group, ClusterGroup):
         raise InputError(f"expected a ClusterGroup, not a {type(group).__name__}")
@@ -85,6 +116,42 @@ def dense_tables(groups: Sequence[ClusterGroup]) -> list[Array]:
     return tables
 
 
+class SmallFactors(NamedTuple):
+    """A model's groups as stacks of tables, over its variables and then hidden ones."""
+
+    variables: Variables
+    scopes: Scopes
+    stacks: list[Array]
+
+
+def small_factors(structure: Structure, groups: Sequence[ClusterGroup]) -> SmallFactors | None:
+    """Chains where they are worth using, and tables for the rest. None if there is no chain."""
+    names: list[Name] = []
+    cardinalities = []
+    scopes = []
+    stacks = []
+    whole = []
+    for number, own in enumerate(structure.group_scopes):
+        chain = _chain(groups[number], number, own, len(structure.variables) + len(names))
+        if chain is None:
+            whole.append(number)
+            continue
+        names += chain.names
+        cardinalities.append(chain.cardinalities)
+        scopes += chain.scopes
+        stacks += chain.tables
+    if not scopes:
+        return None
+    scopes += [structure.group_scopes[number] for number in whole]
+    stacks += dense_tables([groups[number] for number in whole])
+    joined = Scopes(
+        members=np.concatenate([own.ravel() for own in scopes]),
+        arities=np.concatenate([np.full(*own.shape) for own in scopes]),
+    )
+    variables = structure.variables.extended(names, np.concatenate(cardinalities))
+    return SmallFactors(variables, joined, stacks)
+
+
 class Chain(NamedTuple):
     """A group as small factors over its variables and hidden ones. Each has a stack of tables."""
 
@@ -94,7 +161,7 @@ class Chain(NamedTuple):
     tables: list[Array]
 
 
-def chain_of(group: ClusterGroup, number: int, scopes: Ints, first_hidden: int) -> Chain | None:
+def _chain(group: ClusterGroup, number: int, scopes: Ints, first_hidden: int) -> Chain | None:
     """The chain of the model's `number`-th group, if it has one that is worth using.
 
     The hidden variable `("group", number, cluster, k)` holds the state after k + 1 links.

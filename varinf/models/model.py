@@ -16,7 +16,6 @@ from varinf._base.arrays import (
     is_jax,
     is_traced,
     jax_leaves,
-    log,
     namespace,
     offsets,
     register_pytree,
@@ -28,7 +27,14 @@ from varinf.graphs.variables import Name, Variables
 from varinf.groups import ClusterGroup, Tables
 from varinf.models.evidence import Evidence, assignment_states, split_evidence
 from varinf.models.factor import Factor
-from varinf.models.grouping import bind, chain_of, dense_tables, log_weights_of_tables
+from varinf.models.grouping import dense_tables, log_weights_of_tables, placed, small_factors
+from varinf.models.potentials import (
+    at_zeros,
+    checked_logs,
+    checked_potentials,
+    end_to_end,
+    log_of_potentials,
+)
 
 States: TypeAlias = Mapping[Any, int | Iterable[Name]]
 Given: TypeAlias = tuple[Sequence[Name], Array] | ClusterGroup
@@ -80,20 +86,24 @@ class Model:
     def from_potentials(cls, variables: States, factors: Iterable[Given]) -> "Model":
         """Like the constructor, from non-negative tables in place of their logs."""
         given = list(factors)
-        potentials = [(scope, _potentials(table, scope)) for scope, table in _tables_among(given)]
+        potentials = [
+            (scope, checked_potentials(table, scope)) for scope, table in _tables_among(given)
+        ]
         if not any(is_traced(table) for _, table in potentials):
-            logs = ((scope, _log(table)) for scope, table in potentials)
+            logs = ((scope, log_of_potentials(table)) for scope, table in potentials)
             return _with_groups_among(_from_factors(Variables.named(variables), logs), given)
         # The traced tables' logs are taken all at once, which keeps the compiled program small.
-        mixed = cls(variables, [(s, t if is_traced(t) else _log(t)) for s, t in potentials])
+        mixed = cls(
+            variables, [(s, t if is_traced(t) else log_of_potentials(t)) for s, t in potentials]
+        )
         marks = [(scope, np.full(table.shape, is_traced(table))) for scope, table in potentials]
         traced = _from_factors(mixed.structure.variables, marks).flat() == 1
         values = mixed.flat()
         xp = namespace(values)
         weights = xp.where(traced, values, 1)
-        flat = xp.where(traced, _log(weights), values)
+        flat = xp.where(traced, log_of_potentials(weights), values)
         model = _assemble(mixed.structure, mixed.stacked(flat))
-        return _with_groups_among(model.with_zero_potentials(_at_zeros(weights)), given)
+        return _with_groups_among(model.with_zero_potentials(at_zeros(weights)), given)
 
     @classmethod
     def from_groups(cls, unary: Array, groups: Iterable[ClusterGroup]) -> "Model":
@@ -107,7 +117,7 @@ class Model:
             variables = Variables.numbered(np.array(list(map(np.size, unary))))
             model = _from_factors(variables, (([v], table) for v, table in enumerate(unary)))
         else:
-            unary = _logs(unary, "unary")
+            unary = checked_logs(unary, "unary")
             if unary.ndim != 2:
                 raise InputError(f"unary must be [n, k], not {unary.shape}")
             everyone = np.arange(len(unary))
@@ -125,8 +135,8 @@ class Model:
             pairwise: log tables `[m, k, k]`, whose rows are the states of an edge's first variable;
                 or one table `[k, k]` that all edges share, which becomes a `groups.Tables`.
         """
-        unary = _logs(unary, "unary")
-        pairwise = _logs(pairwise, "pairwise")
+        unary = checked_logs(unary, "unary")
+        pairwise = checked_logs(pairwise, "pairwise")
         if is_traced(edges):
             raise InputError("edges are structure and cannot be traced: pass a NumPy array")
         edges = np.asarray(edges) if len(edges) else np.zeros((0, 2), int)
@@ -178,10 +188,10 @@ class Model:
         if not soft:
             return model
         scopes = Scopes.of([variable] for variable in soft)
-        logs = _end_to_end([_log(weights) for weights in soft.values()])
+        logs = end_to_end([log_of_potentials(weights) for weights in soft.values()])
         if not is_traced(logs):
             return model.times(scopes, logs)
-        return model.times(scopes, logs, _end_to_end(list(map(_at_zeros, soft.values()))))
+        return model.times(scopes, logs, end_to_end(list(map(at_zeros, soft.values()))))
 
     def with_observed(self, observed: Ints) -> "Model":
         """This model with other hard evidence: each variable's state index, or -1."""
@@ -193,7 +203,7 @@ class Model:
 
         The structure stays as it is, so a functional of the new model is quick to build.
         """
-        unary = _logs(unary, "unary")
+        unary = checked_logs(unary, "unary")
         count = len(self.variables)
         is_first = bool(self.tables) and self.tables[0].ndim == 2 and len(self.tables[0]) == count
         if not (is_first and (self.structure.scopes.members[:count] == np.arange(count)).all()):
@@ -263,30 +273,14 @@ class Model:
         if not self.groups:
             return self
         structure = self.structure
-        variables = structure.variables
-        scopes = []
-        stacks = []
-        whole = []
-        for number, own in enumerate(structure.group_scopes):
-            chain = chain_of(self.groups[number], number, own, len(variables))
-            if chain is None:
-                whole.append(number)
-                continue
-            variables = variables.extended(chain.names, chain.cardinalities)
-            scopes += chain.scopes
-            stacks += chain.tables
-        if not scopes:
+        factors = small_factors(structure, self.groups)
+        if factors is None:
             return self.dense()
-        scopes += [structure.group_scopes[number] for number in whole]
-        stacks += dense_tables([self.groups[number] for number in whole])
-        hidden = len(variables) - len(structure.variables)
+        hidden = len(factors.variables) - len(structure.variables)
         observed = np.pad(structure.observed, (0, hidden), constant_values=-1)
-        wider = replace(structure.without_groups, variables=variables, observed=observed)
-        joined = Scopes(
-            np.concatenate([own.ravel() for own in scopes]),
-            np.concatenate([np.full(*own.shape) for own in scopes]),
-        )
-        return _assemble(wider, self.tables, self._zeros).times(joined, _end_to_end(stacks))
+        wider = replace(structure.without_groups, variables=factors.variables, observed=observed)
+        tables = _assemble(wider, self.tables, self._zeros)
+        return tables.times(factors.scopes, end_to_end(factors.stacks))
 
     def log_weight(self, states: Evidence | Array) -> Array:
         """ln P̃(x) = Σ_a θ_a(x_a). It is -inf if x disagrees with the hard evidence.
@@ -305,7 +299,7 @@ class Model:
         observed = structure.observed[None]
         total = xp.where(((observed < 0) | (rows == observed)).all(1), total, -np.inf)
         exists = ((rows >= 0) & (rows < structure.variables.cardinalities[None])).all(1)
-        total = xp.where(exists, total, np.nan).astype(self.like_parameters(np.zeros(0)).dtype)
+        total = self.like_parameters(xp.where(exists, total, np.nan))
         return self.undefined_at_zeros(total.reshape(states.shape[:-1])[()])
 
     @property
@@ -324,7 +318,7 @@ class Model:
     def resolve(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
         """Evidence by variable index: the observed states, and the log likelihoods."""
         hard, soft = self._checked(evidence)
-        return hard, {variable: _log(weights) for variable, weights in soft.items()}
+        return hard, {variable: log_of_potentials(weights) for variable, weights in soft.items()}
 
     def _checked(self, evidence: Evidence) -> tuple[dict[int, int], dict[int, Array]]:
         """Evidence by variable index: the observed states, and the likelihoods as arrays."""
@@ -334,7 +328,7 @@ class Model:
         for variable, weights in likelihoods.items():
             name = variables.names[variable]
             count = variables.cardinalities[variable]
-            soft[variable] = _potentials(weights, [name])
+            soft[variable] = checked_potentials(weights, [name])
             if soft[variable].shape != (count,):
                 raise InputError(f"variable {name} needs {count} likelihoods, one for each state")
         return hard, soft
@@ -354,7 +348,7 @@ class Model:
             return None
         from varinf.models.zero_derivatives import from_leaf
 
-        zeros = from_leaf(self._zeros, _end_to_end(self.tables))
+        zeros = from_leaf(self._zeros, end_to_end(self.tables))
         if not self.groups:
             return zeros
         return namespace(zeros).pad(zeros, (0, sum(t.size for t in dense_tables(self.groups))))
@@ -414,7 +408,7 @@ class Model:
 
     def flat(self) -> Array:
         """All log tables end to end, in the order of `structure.scopes`. Groups are expanded."""
-        flat = _end_to_end([*self.tables, *dense_tables(self.groups)])
+        flat = end_to_end([*self.tables, *dense_tables(self.groups)])
         if len(flat) != self.structure.scopes.sizes(self.structure.variables.cardinalities).sum():
             raise InputError("the model's tables do not fit its scopes; use vmap for a batch")
         return flat
@@ -487,7 +481,7 @@ def _product(model: Model, more: Model) -> Model:
     for part in (model.without_groups(), more):
         own = part.zero_potentials()
         zeros.append(np.zeros(sum(stack.size for stack in part.tables)) if own is None else own)
-    return product.with_zero_potentials(_end_to_end(zeros))
+    return product.with_zero_potentials(end_to_end(zeros))
 
 
 def _tables_among(given: list[Given]) -> list[tuple[Sequence[Name], Array]]:
@@ -507,27 +501,8 @@ def _with_groups(model: Model, given: list[tuple[int, ClusterGroup]]) -> Model:
     """A model with further groups. Each comes with the number of its factors that precede it."""
     if not given:
         return model
-    structure = model.structure
-    scopes = structure.scopes
-    groups = list(model.groups)
-    places = []
-    positions = []
-    for factors_before, group in given:
-        bound = list(bind(group, structure.variables))
-        own = np.empty(group.count, np.int64)
-        for part in bound:
-            own[part.clusters] = len(scopes) + np.arange(len(part.clusters))
-            scopes += part.scopes
-            groups.append(part.group)
-        places.append(np.full(group.count, factors_before))
-        positions.append(own)
-    structure = replace(
-        structure,
-        scopes=scopes,
-        positions=np.insert(structure.positions, np.concatenate(places), np.concatenate(positions)),
-        groups=tuple((group.count, len(group.shape)) for group in groups),
-    )
-    return _assemble(structure, model.tables, model._zeros, groups)
+    structure, groups = placed(model.structure, given)
+    return _assemble(structure, model.tables, model._zeros, (*model.groups, *groups))
 
 
 def _by_shape(variables: Variables, scopes: Scopes) -> tuple[Structure, list[tuple[Ints, Ints]]]:
@@ -552,7 +527,7 @@ def _from_factors(variables: Variables, factors: Iterable[tuple[Sequence[Name], 
     for names, table in factors:
         names = [names] if isinstance(names, str) else list(names)
         scopes.append(variables.indices(names))
-        tables.append(_logs(table, f"the table over {names}", copy=False))
+        tables.append(checked_logs(table, f"the table over {names}", copy=False))
         shape = tuple(variables.cardinalities[list(scopes[-1])].tolist())
         if tables[-1].shape != shape:
             raise InputError(f"the table over {names} has shape {tables[-1].shape}, not {shape}")
@@ -568,58 +543,6 @@ def _from_factors(variables: Variables, factors: Iterable[tuple[Sequence[Name], 
     structure, stacks = _by_shape(variables, Scopes.of(scopes))
     stacked = (stack(factors, shape) for factors, shape in stacks)
     return _assemble(structure, stacked)
-
-
-def _end_to_end(tables: Sequence[Array]) -> Array:
-    """One flat vector: NumPy float64, unless some tables are JAX arrays, whose dtype it takes."""
-    xp = namespace(*tables)
-    dtype = xp.result_type(*filter(is_jax, tables), float)
-    return xp.concatenate([np.zeros(0), *(table.ravel() for table in tables)], dtype=dtype)
-
-
-def _logs(table: Array, what: str, copy: bool = True) -> Array:
-    table = as_floats(table, what, copy)
-    if not is_traced(table) and not (np.asarray(table) < np.inf).all():
-        raise InputError(f"{what} holds NaN or +inf; log potentials are finite, or -inf for a zero")
-    return table
-
-
-def _potentials(table: Array, scope: Sequence[Name]) -> Array:
-    what = f"the table over {scope}"
-    table = as_floats(table, what, copy=False)
-    if is_traced(table):
-        return table
-    values = np.asarray(table)
-    if (values < 0).any():
-        raise InputError(f"{what} holds {values.min()}; potentials cannot be negative")
-    if not (values < np.inf).all():
-        raise InputError(f"{what} holds NaN or +inf; potentials must be finite")
-    return table
-
-
-def _log(potentials: Array) -> Array:
-    xp = namespace(potentials)
-    zero = potentials == 0
-    # The inner `where` keeps NaN out of the gradient at a zero.
-    return xp.where(zero, -np.inf, log(xp.where(zero, 1.0, potentials)))
-
-
-def _at_zeros(potentials: Array) -> Array:
-    """One table's share of `zero_potentials`."""
-    if not is_traced(potentials):
-        return np.zeros(potentials.shape)
-    return namespace(potentials).where(potentials == 0, potentials, 0)
-
-
-def log_weights(table: Array, scope: Sequence[Name]) -> Array:
-    """The logs of a table of non-negative numbers. Their derivative at a zero is NaN."""
-    potentials = _potentials(table, scope)
-    logs = _log(potentials)
-    if not is_traced(potentials):
-        return logs
-    from varinf.models.zero_derivatives import undefined_at_zeros
-
-    return logs + undefined_at_zeros(_at_zeros(potentials), logs)
 
 
 def _flatten(model: Model) -> tuple[tuple[Array, ...], tuple[Structure, bool]]:
