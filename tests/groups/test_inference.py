@@ -66,6 +66,8 @@ RUNS = [
     ("trw", SparseNewton()),
     ("trw", vi.Newton()),
     ("trw", vi.Gradient()),
+    ("trw", vi.Dual()),
+    ("bethe", vi.solvers.InteriorPoint()),
     ("fractional", None),
     ("kikuchi", vi.DoubleLoop()),
     ("mean field", vi.Gradient(optax.adam(0.01))),
