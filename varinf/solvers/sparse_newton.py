@@ -123,7 +123,7 @@ class SparseNewton(Solver[State]):
     default_steps: ClassVar[int] = 500
     check_every: ClassVar[int] = 1
     step_cost: ClassVar[float] = 2000
-    work_cost: ClassVar[float] = 10
+    work_cost: ClassVar[float] = 2  # Without the host's part, which padding hardly slows.
     implies_clusters: ClassVar[bool] = True
     ascends: ClassVar[bool] = False
 
