@@ -12,6 +12,19 @@ GLASS = vi.examples.ising_grid(3, coupling=(-1, 1), field=(-1, 1))
 WITH_ZEROS = random_model(1, possible=True)
 
 
+def branching():
+    """A tree of several levels with a zero and mixed sizes, and a variable in no factor."""
+    rng = np.random.default_rng(0)
+    counts = dict(zip("abcdefgh", [2, 3, 2, 2, 3, 2, 2, 2], strict=True))
+    scopes = ["ab", "bc", "cde", "ef", "cg"]
+    tables = [rng.normal(0, 0.5, [counts[name] for name in scope]) for scope in scopes]
+    tables[1][0, 1] = -np.inf
+    return vi.Model(counts, list(zip(map(list, scopes), tables, strict=True)))
+
+
+BRANCHING = branching()
+
+
 def test_every_dual_iterate_is_above_the_maximum():
     trw = vi.TreeReweighted(GLASS)
     best = vi.solve(trw, vi.FixedPoint()).log_z
@@ -22,8 +35,8 @@ def test_every_dual_iterate_is_above_the_maximum():
 
 @pytest.mark.parametrize(("solver", "side"), [(vi.Dual(), 1), (ConditionalAscent(), -1)])
 def test_a_clique_tree_is_approached_from_one_side(solver, side):
-    truth = Enumeration(WITH_ZEROS)
-    run = vi.solve(vi.FactoredEnergy(WITH_ZEROS), solver, trace=True, check_every=1)
+    truth = Enumeration(BRANCHING)
+    run = vi.solve(vi.FactoredEnergy(BRANCHING), solver, trace=True, check_every=1)
     assert (run.status, run.kind) == ("converged", "exact")
     assert (side * (run.trace.log_z - truth.log_z) > -1e-12).all()
     truth.assert_marginals(run.marginals, 1e-7)

@@ -77,9 +77,15 @@ class ConditionalAscent(Unconstrained):
             from_parents = jnp.where(upward, 0, operator.marginalize(clusters))
             return operator.collect(SUM, jnp.where(linked, 0, own.sepsets), from_parents)
 
+        def from_parent(links: Array) -> Array:
+            """At each cluster entry, that of the link to its parent; 0 in a root."""
+            return operator.absorb(LOG, jnp.zeros_like(own.clusters), jnp.where(upward, links, 0))
+
+        is_root = from_parent(jnp.ones_like(own_marginals)) == 0
+
         def one_level(_: Array, clusters: Array) -> Array:
             ratios = PLAIN.over(operator.select(sepsets_of(clusters)), own_marginals)
-            return operator.absorb(PLAIN, own.clusters, jnp.where(upward, ratios, 1))
+            return own.clusters * jnp.where(is_root, 1, from_parent(ratios))
 
         clusters = lax.fori_loop(0, self.depth - 1, one_level, own.clusters)
         return Beliefs(clusters, sepsets_of(clusters))

@@ -102,40 +102,39 @@ class NaturalAscent(Solver[State]):
         operator = functional.operator
         own = _probabilities(functional, state.logs)
         beliefs, marginals = _with_sepsets(functional, own)
-        slopes = self._natural_gradient(functional, own, state.multipliers)
+        probabilities = joined(own._replace(clusters=functional.masses(beliefs) * own.clusters))
         curvature = self._curvature(functional)
-        masses = jnp.broadcast_to(functional.masses(beliefs), own.clusters.shape)
-        importance = joined(own._replace(clusters=masses * own.clusters))
+        full_move = self._natural_gradient(functional, own, state.multipliers) / curvature
 
         scale = state.scale
         if not functional.has_messages:
-            scale = adapted(
-                scale, _overshot(state.last_move, slopes / curvature, importance, scale)
-            )
-        move = _normalized(functional, state.logs + scale * slopes / curvature) - state.logs
+            scale = adapted(scale, _overshot(state.last_move, scale * full_move, probabilities))
+        logs = _normalized(functional, state.logs + scale * full_move)
+
         gaps = operator.links.centred(log_ratios(operator, marginals, beliefs.sepsets), marginals)
         gaps = jnp.where(marginals > 0, _about_sepset_mean(functional, gaps), 0)
-        dual_step = _RATE * scale * self.weight
+        dual_rate = _RATE * scale * self.weight
+        multipliers = state.multipliers + dual_rate * gaps
 
-        plain = jnp.concatenate([move, dual_step * gaps])
-        unknowns = jnp.concatenate([state.logs, state.multipliers]) + plain
-        history = state.history
-        if history is not None:
-            history = history.with_step(state.steps, unknowns, plain)
-            metric = jnp.concatenate(
-                [
-                    (importance + _LEAST_IMPORTANCE) * curvature / scale,
-                    (marginals + _LEAST_IMPORTANCE) / dual_step,
-                ]
+        after = State(logs, multipliers, scale, logs - state.logs, None, state.steps + 1)
+        if state.history is None:
+            return after
+        step = jnp.concatenate([after.last_move, dual_rate * gaps])
+        history = state.history.with_step(state.steps, jnp.concatenate([logs, multipliers]), step)
+        in_logs = (probabilities + _LEAST_IMPORTANCE) * curvature / scale
+        in_multipliers = (marginals + _LEAST_IMPORTANCE) / dual_rate
+
+        def extrapolated(after: State) -> State:
+            metric = jnp.concatenate([in_logs, in_multipliers])
+            target = history.end + extrapolation.leap(history, metric)
+            return after._replace(
+                logs=_normalized(functional, target[: len(logs)]),
+                multipliers=target[len(logs) :],
+                last_move=jnp.zeros_like(logs),
             )
-            due = (state.steps + 1) % _STEPS_BETWEEN_EXTRAPOLATIONS == 0
-            full = history
-            unknowns = when(due, lambda x: x + extrapolation.leap(full, metric), unknowns)
-            move = jnp.where(due, 0, move)
-        logs, multipliers = jnp.split(unknowns, [len(state.logs)])
-        if history is not None:
-            logs = when(due, lambda x: _normalized(functional, x), logs)
-        return State(logs, multipliers, scale, move, history, state.steps + 1)
+
+        due = after.steps % _STEPS_BETWEEN_EXTRAPOLATIONS == 0
+        return when(due, extrapolated, after)._replace(history=history)
 
     def _natural_gradient(self, functional: Functional, own: Beliefs, multipliers: Array) -> Array:
         """∂L/∂b, less its mean in each table: the gradient in logs, under the Fisher metric."""
@@ -166,11 +165,11 @@ class NaturalAscent(Solver[State]):
         return joined(Beliefs(clusters + self.weight * degrees.clusters, sepsets))
 
 
-def _overshot(last_move: Array, full_move: Array, importance: Array, scale: Array) -> Array:
+def _overshot(last_move: Array, next_move: Array, probabilities: Array) -> Array:
     """Whether the next step would take back more than half of the last."""
     # An entry counts by the larger of its probabilities, before the last step and after it.
-    importance = importance * jnp.exp(jnp.maximum(-last_move, 0))
-    undone = -jnp.sum(importance * last_move * scale * full_move)
+    importance = probabilities * jnp.exp(jnp.maximum(-last_move, 0))
+    undone = -jnp.sum(importance * last_move * next_move)
     return undone > jnp.sum(importance * last_move**2) / 2
 
 
