@@ -128,11 +128,11 @@ def _solve_rows(
     )
 
 
-def widely_shared() -> AbstractContextManager[None]:
+def widely_shared(least_pairs: int = _LEAST_PAIRS) -> AbstractContextManager[None]:
     """A block in which the stored program of one small model serves nearly any other."""
     from varinf.solvers.shared import padded_to_at_least
 
-    return padded_to_at_least(_LEAST_PAIRS)
+    return padded_to_at_least(least_pairs)
 
 
 def bounds(options: Namespace) -> Report:

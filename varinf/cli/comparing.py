@@ -10,7 +10,7 @@ import numpy as np
 
 import varinf as vi
 from varinf._base.errors import InputError, TooLargeError
-from varinf.cli.commands import named_functional
+from varinf.cli.commands import named_functional, widely_shared
 from varinf.cli.inputs import given, load
 from varinf.cli.reports import IMPOSSIBLE, Report, bounds_fields, exact_fields, solution_fields
 from varinf.elimination import Exact
@@ -27,6 +27,7 @@ _STEPS_OF_THE_DEFAULT = 10_000
 # Beside an exact answer the bounds are only a check, and get little effort.
 _CHECK_SECONDS = 2
 _CHECK_MAX_CLUSTER = 10
+_LEAST_PAIRS = 2**12  # Half of what `solve` pads to, since Adam takes thousands of steps.
 _PLOT_EVERY = 5  # Steps between residuals, for a smooth curve.
 
 
@@ -57,7 +58,8 @@ def compare(options: Namespace) -> Report:
                 except InputError as error:
                     notes.append(f"{name} is left out: {error}")
                     continue
-            runs[name] = vi.solve(functional, solver, **_settings(functional, solver, options))
+            with widely_shared(_LEAST_PAIRS):
+                runs[name] = vi.solve(functional, solver, **_settings(functional, solver, options))
             names.append({"functional": functional_name, "solver": solver_name})
     comparison = vi.compare(runs, truth, interval)
     if options.plot:

@@ -20,6 +20,7 @@ from varinf.solvers.base import (
 )
 from varinf.solvers.messages import Messages, log_messages, log_sepsets, require_closed
 from varinf.solvers.schedules import SCHEDULES, Parallel, Schedule, make_schedule
+from varinf.solvers.small_systems import solve_positive_definite
 
 _RIDGE = 1e-10
 """Relative to its diagonal. Near a fixed point, the residuals' Gram matrix is singular."""
@@ -121,7 +122,9 @@ def extrapolate(history: History, x: Array, image: Array, weights: Array) -> tup
     gram = matmul(changes, changes.T)
     limits = jnp.finfo(x.dtype)
     ridge = max(_RIDGE, 10 * limits.eps) * gram.diagonal() + limits.tiny**0.5
-    mixture = jnp.linalg.solve(gram + jnp.diag(ridge), matmul(changes, weights * residuals[0]))
+    mixture = solve_positive_definite(
+        gram + jnp.diag(ridge), matmul(changes, weights * residuals[0])
+    )
 
     leap = jnp.nan_to_num(matmul(mixture, images[1:] - images[:-1]))
     leap *= _LARGEST_LEAP / jnp.abs(leap).max(initial=_LARGEST_LEAP)

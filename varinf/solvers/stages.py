@@ -27,6 +27,8 @@ _PATIENCE = 200
 """Messages that have not improved for this many sweeps have stalled."""
 _OPENING_SWEEPS = 10_000
 """Messages slower than this are better left to Newton's method."""
+_NATURAL_STEPS = 2000
+"""Natural-gradient steps that have not arrived by now are creeping."""
 _CLIMB_STEPS = 300
 """An interior-point climb takes 10 to 100 steps, and up to 200 with couplings in the hundreds."""
 _CLIMB_SWEEPS = 2000
@@ -116,7 +118,11 @@ def stages_for(functional: Functional) -> list[Stage]:
     if isinstance(functional, MeanField) and not functional.redefines(MeanField):
         return [Stage(CoordinateAscent())]
     if not functional.has_messages:
-        return [Stage(Gradient(natural=True))]
+        # Plain natural steps leave a saddle. Extrapolated ones finish sooner, but might not.
+        return [
+            Stage(Gradient(natural=True), max_steps=_NATURAL_STEPS),
+            Stage(Gradient(), start="previous"),
+        ]
 
     openings = _openings(functional)
     last = Stage(DoubleLoop(), patience=_LAST_PATIENCE, default_work=_LAST_SWEEPS)

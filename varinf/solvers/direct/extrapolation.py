@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from varinf._base.arrays import Array
 from varinf.operator.domains import largest, matmul
+from varinf.solvers.small_systems import solve_positive_definite
 
 _LONGEST_LEAP = 10.0
 """In nats, for any one entry. Steps are far from linear over more."""
@@ -48,7 +49,7 @@ def leap(history: History, metric: Array) -> Array:
     weighted = history.step_changes * metric[None]
     products = matmul(weighted, history.step_changes.T)
     ridge = limits.eps**0.5 * jnp.diag(products) + limits.tiny / limits.eps
-    shares = jnp.linalg.solve(products + jnp.diag(ridge), matmul(weighted, history.step))
+    shares = solve_positive_definite(products + jnp.diag(ridge), matmul(weighted, history.step))
     change = -matmul(shares, history.end_changes)
     change *= jnp.minimum(1, _LONGEST_LEAP / largest(change))
     goes_forward = jnp.sum(metric * history.step * (history.step + change)) > 0
