@@ -74,7 +74,7 @@ RUNS = [
 ]
 
 
-@pytest.mark.parametrize("run", some_slow(RUNS, 2), ids=str)
+@pytest.mark.parametrize("run", some_slow(RUNS, 2), ids=lambda run: run[0])
 def test_values(run):
     family, solver = FAMILIES[run[0]], run[1]
     ours = vi.solve(family(MODEL), solver)
