@@ -177,3 +177,19 @@ def test_other_functionals_have_no_false_derivative_at_a_zero(family):
 
     slope = jax.jit(jax.grad(log_z))(np.arange(12.0))
     assert np.isnan(slope[0]) and np.isfinite(slope[1:]).all()
+
+
+def test_derivatives_at_a_point_on_the_boundary():
+    """All variables but one must be equal, and beliefs in their other state fall for ever."""
+    pairwise = np.tile([[0, -np.inf], [-np.inf, 0]], (12, 1, 1))
+    loose = (EDGES == 8).any(1)
+    pairwise[loose] = PAIRWISE[0][loose]
+
+    def outputs(x):
+        rigid = vi.Model.pairwise(UNARY[0] + x * UNARY[1], EDGES, pairwise)
+        run = vi.solve(vi.Bethe(rigid), vi.FixedPoint(), tol=1e-6)
+        return run.marginals[8][0] + run.marginals[0][0]
+
+    slope = jax.jit(jax.jacfwd(outputs))(0.0)
+    expected = (outputs(1e-3) - outputs(-1e-3)) / 2e-3
+    assert slope == pytest.approx(expected, abs=1e-3) and abs(expected) > 0.01

@@ -15,6 +15,7 @@ from jax import lax
 from varinf._base.arrays import Array
 from varinf.functionals.equations import lagrangian
 from varinf.functionals.functional import Functional
+from varinf.functionals.judge import default_tolerance
 from varinf.functionals.point import Point
 from varinf.functionals.stationarity import completed
 from varinf.solvers.krylov import gmres
@@ -26,6 +27,8 @@ Result: TypeAlias = tuple[Point, Array]
 _BASIS = 100
 _CYCLES = 100
 """GMRES gives up after 10,000 products, the steps that messages themselves are given."""
+_STILL_FALLING = 1e-2
+"""In nats a sweep. A message that moves this much has not settled."""
 _WANTED_DIGITS = 0.7
 _NEEDED_DIGITS = 0.45
 """The shares of the precision's digits that the linear solve aims at, and that it must reach."""
@@ -60,9 +63,13 @@ def _point_tangent(
     functional: Functional, tangent: Functional, point: Point, valid: Array
 ) -> Point:
     root = encode(*lax.stop_gradient((functional, point)))
+    falling = _falling(*lax.stop_gradient((functional, point)), root)
 
     def follow(functional: Functional) -> Point:
-        z = lax.custom_root(lambda z: defect(functional, z), root, lambda _, z: z, linear_solve)
+        def equations(z: Array) -> Array:
+            return jnp.where(falling, root - z, defect(functional, z))
+
+        z = lax.custom_root(equations, root, lambda _, z: z, linear_solve)
         moved = decode(functional, z)
         if point.beliefs.clusters is None:
             moved = moved.without_clusters()
@@ -70,6 +77,18 @@ def _point_tangent(
 
     change = jax.jvp(follow, (functional,), (tangent,))[1]
     return jax.tree.map(partial(_nan_unless, valid), change)
+
+
+def _falling(functional: Functional, point: Point, z: Array) -> Array:
+    """Which messages in z belong to beliefs that are on their way to the boundary.
+
+    They have no fixed point, and make the system singular. Their beliefs are 0 in the limit, for
+    this functional and those near it, so they are held where they are.
+    """
+    tolerance = default_tolerance(z.dtype)
+    beliefs = functional.operator.select(point.beliefs.sepsets)
+    beliefs = jnp.pad(beliefs, (0, len(z) - len(beliefs)), constant_values=1)
+    return (beliefs < tolerance**0.5) & (jnp.abs(defect(functional, z)) > _STILL_FALLING)
 
 
 def _nan_unless(valid: Array, change: Array) -> Array:
