@@ -27,7 +27,10 @@ def test_max_work_stops_a_run_and_is_named():
 
 
 def test_the_stages_of_the_default_share_one_budget():
-    assert 400 <= vi.solve(vi.Bethe(FRUSTRATED), max_work=400).work < 450
+    unlimited = vi.solve(vi.Bethe(FRUSTRATED))
+    budget = int(unlimited.work) - 10
+    run = vi.solve(vi.Bethe(FRUSTRATED), max_work=budget)
+    assert "+" in run.solver and budget <= run.work < unlimited.work
 
 
 def test_seconds_stop_a_run_that_would_never_end():

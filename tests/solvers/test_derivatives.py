@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import DATA
 
 import varinf as vi
 from varinf.functionals import FractionalBethe, mean_field_support
@@ -180,16 +181,17 @@ def test_other_functionals_have_no_false_derivative_at_a_zero(family):
 
 
 def test_derivatives_at_a_point_on_the_boundary():
-    """All variables but one must be equal, and beliefs in their other state fall for ever."""
-    pairwise = np.tile([[0, -np.inf], [-np.inf, 0]], (12, 1, 1))
-    loose = (EDGES == 8).any(1)
-    pairwise[loose] = PAIRWISE[0][loose]
+    """Some of this model's beliefs fall for ever, which makes the implicit system singular."""
+    start = vi.read(DATA / "collapsing.uai")
+    rng = np.random.default_rng(5)
+    direction = jax.tree.map(lambda table: rng.normal(size=table.shape), start)
+    weights = rng.normal(size=len(start.structure.allowed))
 
-    def outputs(x):
-        rigid = vi.Model.pairwise(UNARY[0] + x * UNARY[1], EDGES, pairwise)
-        run = vi.solve(vi.Bethe(rigid), vi.FixedPoint(), tol=1e-6)
-        return run.marginals[8][0] + run.marginals[0][0]
+    def output(x, tol):
+        moved = jax.tree.map(lambda table, change: table + x * change, start, direction)
+        return vi.solve(vi.Bethe(moved), vi.FixedPoint(), tol=tol).marginals.flat @ weights
 
-    slope = jax.jit(jax.jacfwd(outputs))(0.0)
-    expected = (outputs(1e-3) - outputs(-1e-3)) / 2e-3
-    assert slope == pytest.approx(expected, abs=1e-3) and abs(expected) > 0.01
+    assert vi.solve(vi.Bethe(start), vi.FixedPoint()).collapsed
+    expected = (output(1e-4, 1e-12) - output(-1e-4, 1e-12)) / 2e-4
+    slope = jax.jit(jax.jacfwd(output))
+    assert [slope(0.0, tol) for tol in (1e-6, 1e-9)] == pytest.approx([expected] * 2, abs=1e-4)

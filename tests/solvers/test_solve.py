@@ -95,6 +95,7 @@ def test_evidence_that_leaves_nothing_to_infer(name, solver):
     run = vi.solve(vi.Bethe(model), solver)
     assert run.log_z == pytest.approx(Enumeration(model).log_z)
     assert run.status == ("impossible" if name == "impossible" else "converged")
+    assert run.steps == 0
 
 
 def test_arc_consistency_proves_a_chain_of_implications_impossible():

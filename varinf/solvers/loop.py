@@ -215,7 +215,7 @@ def _round(
     waited = steps - run.check.improved > limits.patience
     must_stop = (steps >= limits.max_steps) | (work >= limits.max_work)
     must_stop |= waited & (residual >= _IMPROVEMENT * run.check.best)
-    must_stop |= (residual == jnp.inf) | (functional.constant == -jnp.inf)
+    hopeless = (residual == jnp.inf) | (functional.constant == -jnp.inf)
     near = (residual <= limits.tol) & (limits.tol > 0)
     is_due = steps == due
 
@@ -223,7 +223,7 @@ def _round(
         point = solver.judged_point(functional, state)
         return judge(functional, point, solver.outgoing(functional, state))
 
-    judged = is_due & (near | must_stop)
+    judged = is_due & (near | must_stop | hopeless)
     verdict = when(judged, look_closely, run.verdict)
     distance = jnp.where(judged, verdict.distance(residual), residual)
     check = _next_check(run.check, limits, steps, work, distance, judged)
@@ -234,7 +234,7 @@ def _round(
         residual=residual,
         check=jax.tree.map(partial(jnp.where, is_due), check, run.check),
         verdict=verdict,
-        finished=judged & ((distance <= limits.tol) | (must_stop & ~near) | _spent(limits, check)),
+        finished=judged & ((distance <= limits.tol) | hopeless | _spent(limits, check)),
     )
 
 
