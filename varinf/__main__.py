@@ -1,5 +1,5 @@
 """`python -m varinf`."""
 
-from varinf.cli import main
+from varinf.cli import script
 
-raise SystemExit(main())
+raise SystemExit(script())

@@ -1,5 +1,6 @@
 """The `varinf` command."""
 
+import gc
 import io
 import os
 import sys
@@ -8,6 +9,17 @@ from collections.abc import Sequence
 from varinf._base.cache import keep_programs
 from varinf._base.errors import ImpossibleError, InputError
 from varinf.cli.arguments import parser
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+"""Importing JAX makes several times this many objects, and next to no garbage."""
+
+
+def script() -> int:
+    """`main`, as a process of its own, in which collecting garbage would take 0.15 s."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # Nothing needs collecting at exit.
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
