@@ -76,7 +76,7 @@ def test_compiled_sums_do_not_overwrite_their_input(x64, size):
 @pytest.mark.parametrize("seed", range(4))
 def test_numpy_and_jax_prune_alike(x64, family, seed):
     model = random_model(seed, zeros=0.3, possible=seed > 0)
-    host, device = family(model), family(jax.tree.map(jax.numpy.asarray, model))
+    host, device = family(model), jax.jit(family)(model)
     for ours, theirs in zip(
         (*host.tables, host.constant), (*device.tables, device.constant), strict=True
     ):

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from varinf._base.arrays import is_traced
 from varinf._base.programs import Program
@@ -66,6 +67,24 @@ def in_float64(tree: T) -> Iterator[T]:
         yield jax.device_put(
             jax.tree.map(lambda x: np.asarray(x, float) if _is_float(x) else x, tree)
         )
+
+
+def is_near_host(tree: Any) -> bool:
+    """Whether a pytree's JAX arrays are concrete and on the first CPU, where NumPy reads them.
+
+    Work that is done only once on such arrays is quicker in NumPy, which compiles nothing.
+    """
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    if any(map(is_traced, arrays)):
+        return False
+    device = jax.local_devices()[0]
+    return device.platform == "cpu" and all(array.devices() == {device} for array in arrays)
+
+
+def as_jax(tree: T, dtype: DTypeLike) -> T:
+    """NumPy results as concrete JAX arrays of this dtype, even inside the user's `jit`."""
+    with jax.core.eval_context():
+        return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf, dtype), tree))
 
 
 def _to_host(leaf: Any) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from varinf._base.arrays import Array, is_jax, namespace, run_sum, scatter_add
-from varinf._base.precision import precise
+from varinf._base.precision import as_jax, is_near_host, precise
 from varinf._base.programs import Program
 from varinf.functionals.point import Beliefs
 from varinf.models.arc_consistency import live_entries
@@ -46,7 +46,7 @@ def undefined_at_zeros(model: Model, placed: Placed) -> Placed:
 
 
 def place_tables(model: Model, layout: Layout) -> Placed:
-    """On the host for NumPy tables, so that new values compile nothing."""
+    """On the host where it can see the tables, so that nothing is compiled."""
     operator = layout.operator
     if layout.memory.at(np.float64) > _WORTH_A_SECOND_LOOK:
         layout.memory.require(model.like_parameters(np.zeros(0)).dtype)
@@ -54,14 +54,27 @@ def place_tables(model: Model, layout: Layout) -> Placed:
         groups = tuple(group.prepared() for group in model.groups)
         values = model.without_groups().flat()
         return _place_groups(operator, layout.factors, layout.excluded, values, groups)
-    values = model.flat()
-    if is_jax(values):
-        tables, constant = _place_on_device(operator, layout.factors, values)
+    given = [stack for stack in model.tables if is_jax(stack)]
+    if not given:
+        tables, constant = _place_on_host(layout, model.flat())
+    elif is_near_host(given):
+        dtype = jnp.result_type(*given, float)
+        tables, constant = _place_on_host(layout, model.host_flat())
+        # Cut before they cross over, since slicing a JAX array compiles.
+        parts = operator.tables_by_group(tables.clusters)
+        parts, sepsets, constant = as_jax((parts, tables.sepsets, constant), dtype)
+        pairs = zip(operator.maps, parts, strict=True)
+        return Placed(tuple(own.group(part) for own, part in pairs), sepsets, constant)
     else:
-        tables, constant = _summed(operator, layout.factors, values)
-        if values.min(initial=0) == -np.inf:
-            tables, constant = _pruned_on_host(layout, tables, constant)
+        tables, constant = _place_on_device(operator, layout.factors, model.flat())
     return Placed(operator.dense_groups(tables.clusters), tables.sepsets, constant)
+
+
+def _place_on_host(layout: Layout, values: Array) -> tuple[Beliefs, Array]:
+    tables, constant = _summed(layout.operator, layout.factors, values)
+    if values.min(initial=0) == -np.inf:
+        return _pruned_on_host(layout, tables, constant)
+    return tables, constant
 
 
 def with_evidence(placed: Placed, layout: Layout, allowed: Array) -> Placed:

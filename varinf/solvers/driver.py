@@ -9,7 +9,7 @@ import numpy as np
 
 from varinf._base.arrays import Array, is_jax, is_traced
 from varinf._base.errors import InputError
-from varinf._base.precision import any_traced, precise
+from varinf._base.precision import any_traced, as_jax, is_near_host, precise
 from varinf.functionals.functional import Functional
 from varinf.functionals.judge import default_tolerance
 from varinf.functionals.point import Point
@@ -159,6 +159,12 @@ def _solution(session: Session, outcome: Outcome, point: Point, log_z: Array) ->
     are_beliefs = joints is point.beliefs
     if not is_jax(functional.constant):
         joints = jax.tree.map(np.asarray, joints)
+    if is_jax(joints.sepsets) and is_near_host(joints):
+        marginals = as_jax(
+            layout.marginals(*jax.tree.map(np.asarray, joints)), joints.sepsets.dtype
+        )
+    else:
+        marginals = layout.marginals(*joints)
     deferred = point.beliefs.clusters is None
     assert session.trace is not None
     return Solution(
@@ -174,7 +180,7 @@ def _solution(session: Session, outcome: Outcome, point: Point, log_z: Array) ->
         code=outcome.code,
         certified=outcome.verdict.certified,
         point=point,
-        flat_marginals=layout.marginals(*joints),
+        flat_marginals=marginals,
         joints=None if are_beliefs else joints,
         source=functional.bare() if deferred else None,
         functional=functional.label,
