@@ -25,8 +25,7 @@ def model_of(parameters: np.ndarray) -> "vi.Model":
 
 def solved(family: Callable[..., "vi.functionals.Functional"]) -> Callable[..., tuple]:
     def log_z(model: "vi.Model") -> tuple:
-        # A line search may try couplings at which messages oscillate, and needs a slope there too.
-        run = vi.solve(family(model), vi.FixedPoint(), max_steps=20_000, implicit=True)
+        run = vi.solve(family(model), vi.FixedPoint(), max_steps=20_000)
         return run.log_z, run.converged
 
     return log_z
