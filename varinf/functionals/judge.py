@@ -18,7 +18,7 @@ from varinf.functionals.point import Point
 from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import Update, completed, incoming_of, link_counts
 from varinf.functionals.tangents import linearized, total_counts
-from varinf.operator.domains import LOG, SUM, finite_or_zero, largest
+from varinf.operator.domains import LOG, SUM, finite_or_zero, largest, least_belief
 
 _GROWTH_PER_RESIDUAL = 100
 """Ordinary beliefs are 0.01 or more, so they agree in logs to this many times the residual."""
@@ -123,9 +123,8 @@ def _motion(
 
 def _lag(implied: Array, held: Array) -> Array:
     """How far the implied log beliefs are above those held, which cannot show an underflow."""
-    limits = jnp.finfo(held.dtype)
-    noise = _ROUNDINGS * limits.eps * jnp.abs(finite_or_zero(implied))
-    return implied - jnp.log(jnp.maximum(held, limits.tiny / limits.eps)) - noise
+    noise = _ROUNDINGS * jnp.finfo(held.dtype).eps * jnp.abs(finite_or_zero(implied))
+    return implied - jnp.log(jnp.maximum(held, least_belief(held))) - noise
 
 
 def _certificate_gap(

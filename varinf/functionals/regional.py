@@ -154,11 +154,6 @@ class RegionFunctional(Functional):
             groups=groups, sepset_tables=sepsets, constant=constant, potentials=None
         )
 
-    def powered_groups(self, exponents: Array) -> tuple[ClusterGroup, ...]:
-        """The groups, with each cluster's table raised to its own exponent."""
-        parts = zip(self.groups, self.operator.values_by_group(exponents), strict=True)
-        return tuple(group.power(own) for group, own in parts)
-
     def rooted_groups(self) -> tuple[ClusterGroup, ...]:
         """The groups of θ_a / c_a."""
         parts = zip(self.groups, self.operator.values_by_group(self.counts.clusters), strict=True)

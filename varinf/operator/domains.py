@@ -63,6 +63,15 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def least_belief(like: Array) -> float:
+    """The least number, in this array's precision, that no underflow could have affected.
+
+    A live belief is raised to it where its log or its inverse is needed, or it must grow again.
+    """
+    limits = jnp.finfo(like.dtype)
+    return float(limits.tiny / limits.eps)
+
+
 def log_or_zero(values: Array) -> Array:
     """ln x, or 0 where x is 0: the log that makes 0 ln 0 = 0, in values and in gradients."""
     return jnp.log(jnp.where(values == 0, 1, values))

@@ -11,7 +11,7 @@ from varinf.functionals.mean_field import MeanField
 from varinf.functionals.point import Point
 from varinf.functionals.regional import RegionFunctional
 from varinf.functionals.stationarity import incoming_of
-from varinf.operator.domains import LOG, SUM, log_or_minus_inf, scaled
+from varinf.operator.domains import LOG, SUM, least_belief, log_or_minus_inf, scaled
 
 _LEAST_COUNT = 1e-3
 """Dividing by a counting number smaller than this would magnify the multipliers' errors."""
@@ -62,12 +62,6 @@ def log_sepsets(functional: RegionFunctional, point: Point) -> Array:
     held = log_or_minus_inf(beliefs)
     underflowed = beliefs < 2 * least_belief(beliefs)
     return jnp.where(underflowed, jnp.minimum(held, implied), held)
-
-
-def least_belief(like: Array) -> float:
-    """What a live belief that underflowed is raised to at a start, so that it can grow again."""
-    limits = jnp.finfo(like.dtype)
-    return float(limits.tiny / limits.eps)
 
 
 def log_messages(functional: RegionFunctional, sepsets: Array, point: Point) -> Array:

@@ -10,9 +10,8 @@ from varinf._base.errors import InputError
 from varinf.functionals.equations import require_shapes
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Beliefs, Multipliers, Point
-from varinf.operator.domains import PLAIN
+from varinf.operator.domains import PLAIN, least_belief
 from varinf.operator.segments import Segments
-from varinf.solvers.messages import least_belief
 from varinf.solvers.solution import Solution
 
 Start: TypeAlias = Solution | Point | Beliefs | str | int | None

@@ -11,12 +11,12 @@ from varinf._base.pytree import Pytree
 from varinf.functionals.functional import Functional
 from varinf.functionals.stationarity import Update
 from varinf.operator.blocks import Block
-from varinf.operator.domains import LOG, MAX, PLAIN, gather, largest, log_or_minus_inf
+from varinf.operator.domains import LOG, MAX, PLAIN, gather, largest, least_belief, log_or_minus_inf
 from varinf.operator.groups import ClusterGroup
 from varinf.operator.padding import Padding
 from varinf.operator.ragged import Ragged
 from varinf.solvers.base import when
-from varinf.solvers.messages import Messages, least_belief
+from varinf.solvers.messages import Messages
 from varinf.solvers.schedules import IndexedSequential, Parallel, Schedule, Sequential
 
 

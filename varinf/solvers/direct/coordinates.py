@@ -6,7 +6,7 @@ from jax import lax
 from varinf._base.arrays import Array
 from varinf.functionals.functional import Functional
 from varinf.functionals.point import Beliefs
-from varinf.operator.domains import LOG, PLAIN, SUM, log_or_zero
+from varinf.operator.domains import LOG, PLAIN, SUM, least_belief, log_or_zero
 from varinf.operator.operator import Operator
 from varinf.operator.segments import Segments
 
@@ -33,7 +33,7 @@ def degrees(operator: Operator, like: Array) -> Beliefs:
 def from_roots(tables: Segments, live: Array, roots: Array) -> Array:
     """b = t² / Σ t² in each table."""
     roots = _held_if_alone(tables, live, roots)
-    squares = jnp.maximum(roots**2, least_probability(roots))
+    squares = jnp.maximum(roots**2, least_belief(roots))
     return tables.normalize(PLAIN, jnp.where(live, squares, 0))
 
 
@@ -43,16 +43,10 @@ def from_logits(tables: Segments, live: Array, logits: Array) -> Array:
 
 
 def log_softmax(tables: Segments, live: Array, logits: Array) -> Array:
-    """ln b at the live entries, no lower than that of `least_probability`; and 0 at the others."""
+    """ln b at the live entries, no lower than that of `least_belief`; and 0 at the others."""
     logits = _held_if_alone(tables, live, logits)
     logs = tables.normalize(LOG, jnp.where(live, logits, -jnp.inf))
-    return jnp.where(live, jnp.maximum(logs, jnp.log(least_probability(logits))), 0)
-
-
-def least_probability(like: Array) -> float:
-    """A live belief stays above this, since its slope is taken through its log and its inverse."""
-    limits = jnp.finfo(like.dtype)
-    return float(limits.tiny / limits.eps)
+    return jnp.where(live, jnp.maximum(logs, jnp.log(least_belief(logits))), 0)
 
 
 def log_ratios(operator: Operator, marginals: Array, sepsets: Array) -> Array:
